@@ -29,6 +29,7 @@ class MockCuda:
         self.memory, self.marks, self.built, self.log = {}, {}, {}, []
         self.clock, self.milliseconds, self.handles = 0, {}, itertools.count(1)
         self.idle = set()  # kernels that do nothing
+        self.asked = set()
 
     def malloc(self, nbytes):
         block = np.full(nbytes, 0xAB, np.uint8)
@@ -59,9 +60,14 @@ class MockCuda:
         return self.marks[end] - self.marks[start]
 
     def eventQuery(self, event):
-        return 0
+        """The card is behind the host: an event is never ready when first asked about."""
+        is_new, self.asked = event not in self.asked, self.asked | {event}
+        return driver.Status.NOT_READY if is_new else 0
 
-    eventSynchronize = eventDestroy = streamSynchronize = eventQuery
+    def eventSynchronize(self, event):
+        pass
+
+    eventDestroy = streamSynchronize = eventSynchronize
 
     def spend(self, name, milliseconds):
         self.log.append(name)

@@ -8,7 +8,7 @@ from warplens.errors import KernelFault, LimitError
 from warplens.gpu import cuda_calls, job
 from warplens.gpu.card_choice import find_card
 from warplens.runtime import backend, on_gpu
-from warplens.runtime.kernel import kernel_launch
+from warplens.runtime.kernel import compiled, kernel_launch
 
 pytestmark = pytest.mark.gpu
 
@@ -137,7 +137,7 @@ def test_the_card_in_use_agrees_with_its_row():
 
 @pytest.mark.parametrize("name", ["transpose", "reverse"])
 def test_occupancy_equals_this_drivers(kernel, name):
-    built = job.compile_kernel(kernel(name).source, name, arch=job.current_gpu().card.arch)
+    built = job.compile_for_card(compiled(kernel(name)))
     function = cuda_calls.function_of(job.Call(built.cubin, built.symbol, (), (), 0, ()))
     for threads in (1, 96, 250, 640, 1024):
         for dynamic in (0, 7000, 40_960):

@@ -35,7 +35,7 @@ class FakeCuda:
     memcpyDefault = 4
 
     def __init__(self):
-        self.memory, self.marks, self.log = {}, {}, []
+        self.memory, self.marks, self.log, self.asked = {}, {}, [], set()
         self.handles = itertools.count(1)
         self.clock, self.launch_ms, self.status, self.prints, self.stops = 0, 2, 0, b"", 0
         self.scales = True
@@ -77,7 +77,9 @@ class FakeCuda:
         return self.marks[end] - self.marks[start]
 
     def eventQuery(self, event):
-        return self.status
+        """The card is behind the host: an event is never ready when first asked about."""
+        is_new, self.asked = event not in self.asked, self.asked | {event}
+        return driver.Status.NOT_READY if is_new else self.status
 
     def eventSynchronize(self, event):
         if self.status:
@@ -185,6 +187,24 @@ def test_repeats_suit_the_duration_and_each_follows_a_flush(cuda, scaling, ms, r
     assert measured == Time(Origin(Basis.MEASURED, "Tesla T4"), ms, ms, ms, repeats)
     assert cuda.log == ["flush", "launch"] * (repeats + (repeats > 1))
     assert not out.any()
+
+
+def test_a_slow_host_is_not_timed(cuda, monkeypatch):
+    """Here the card idles until the host has issued its next work."""
+    host = SimpleNamespace(clock=0)
+
+    def issue(card_ms, host_ms=0):
+        host.clock += host_ms
+        cuda.clock = max(cuda.clock, host.clock) + card_ms
+
+    def query(event):
+        return driver.Status.NOT_READY if cuda.marks[event] > host.clock else 0
+
+    monkeypatch.setattr(cuda, "eventQuery", query)
+    monkeypatch.setattr(cuda_calls, "wait", lambda event, limit_seconds: None)
+    with cuda_calls.Session() as session:
+        times = stopwatch.time_each(session, [lambda: issue(2, 30)] * 9, lambda: issue(7), 10)
+    assert times[0] > 20 and times[2:] == pytest.approx([2] * 7)
 
 
 def test_a_sequence_is_timed_as_one(cuda, scaling):

@@ -10,7 +10,7 @@ import numpy as np
 
 from warplens.errors import LaunchError
 from warplens.gpu import cuda_calls
-from warplens.gpu.driver import Attribute
+from warplens.gpu.driver import Attribute, Status
 from warplens.gpu.job import Job, current_gpu, pack
 from warplens.gpu.launcher import in_worker
 from warplens.gpu.results import Span, Timeline
@@ -20,6 +20,7 @@ from warplens.times import Basis, Origin, Time
 SECONDS = 0.05  # of launches, for one timing
 _FEWEST, _MOST = 3, 100
 _LONG_MS = 1000  # beside this, warming up makes no difference
+_MOST_FLUSHES = 16
 
 
 def time_launches(launches: Sequence[KernelLaunch], seconds: float = SECONDS) -> Time:
@@ -86,14 +87,21 @@ def time_each(
     flush: Callable[[], None],
     limit_seconds: float,
 ) -> list[float]:
-    """The milliseconds of each piece of work, with a `flush` of the L2 cache before it."""
-    runtime = cuda_calls.runtime()
+    """The milliseconds of each piece of work, with a `flush` of the L2 cache before it.
+
+    The flush also keeps the GPU behind us, so that Python's delays are not timed. Whenever the GPU
+    has caught up all the same, as on a busy host, later pieces get more flushes.
+    """
+    runtime, flushes = cuda_calls.runtime(), 1
     events = [(session.event(), session.event()) for _ in enqueues]
     for enqueue, (start, end) in zip(enqueues, events, strict=True):
-        flush()  # this also keeps the GPU behind us, so that Python's delays are not timed
+        for _ in range(flushes):
+            flush()
         runtime.eventRecord(start, 0)
         enqueue()
         runtime.eventRecord(end, 0)
+        if runtime.eventQuery(start) != Status.NOT_READY:
+            flushes = min(4 * flushes, _MOST_FLUSHES)
     for _, end in events:
         cuda_calls.wait(end, limit_seconds)
     return [runtime.eventElapsedTime(start, end) for start, end in events]
