@@ -149,6 +149,11 @@ def test_too_much_work_names_the_launch_and_the_size(monkeypatch):
             "cuSOLVER",
         ),
         ("int main() {\n puts(“a”); }", CompileError, r"cell.cu, line 2: .*U\+201C"),
+        (
+            "__global__ void k(int* x) {\n x[2 * threadIdx] = 0; }\nint main() {}",
+            CompileError,
+            r"cell.cu, line 2: .*Name one, as in `threadIdx.x`.\n    2 \|  x",
+        ),
     ],
 )
 def test_what_cannot_run_is_named(cell, error, saying):

@@ -1,6 +1,7 @@
 """Reading the compiler's log: its messages, beside the student's own lines."""
 
 import re
+from typing import NamedTuple
 
 from warplens import limits
 from warplens.compiler.interface import FILE_NAME
@@ -9,9 +10,10 @@ from warplens.errors import Diagnostic
 from warplens.source import Source, text
 
 _MOST_MESSAGES = 5  # later errors mostly follow from the first
-_MESSAGE = re.compile(
-    r"^(?P<file>[^\n(]+)\((?P<line>\d+)\): (?:catastrophic )?(?P<level>error|warning)[^:\n]*: "
-    r"(?P<text>.*)(?P<rest>(?:\n.+)*)",
+_MESSAGE = re.compile(  # as NVIDIA's compilers write it, or as g++ does
+    r"^(?P<file>\S.*?)(?:\((?P<line>\d+)\)|:(?P<line_of_gcc>\d+)(?::\d+)?): "
+    r"(?:fatal |catastrophic )?(?P<level>error|warning)[^:\n]*: "
+    r"(?P<text>.*)(?P<rest>(?:\n[ \t].*)*)",
     re.MULTILINE,
 )
 _WITH_AXES = ("threadIdx", "blockIdx", "blockDim", "gridDim")
@@ -19,40 +21,57 @@ _WITH_AXES = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 _MISMATCH = re.compile("operand|operator|conver|cast|must have|argument|subscript|matching")
 
 
+class Message(NamedTuple):
+    file: str
+    line: int
+    text: str
+    rest: str  # the indented lines below it
+
+
+def parse(log: str, level: str) -> list[Message]:
+    """Each "error", or each "warning"."""
+    return [
+        Message(one["file"], int(one["line"] or one["line_of_gcc"]), one["text"], one["rest"])
+        for one in _MESSAGE.finditer(log)
+        if one["level"] == level
+    ]
+
+
 def messages(log: str, source: str, level: str) -> list[Diagnostic]:
     """The errors or the warnings, each with the line of the source that it is about."""
     files = Source.of(source)
-    lines = files.lines
     found: list[Diagnostic] = []
-    for message in _MESSAGE.finditer(log):
-        if message["level"] != level or MARK in message["text"] or "warplens_::" in message["text"]:
+    for message in parse(log, level):
+        if MARK in message.text or "warplens_::" in message.text:
             continue
-        in_source = message["file"] == FILE_NAME
-        via = re.findall(rf"at line (\d+) of {FILE_NAME}", message["rest"])
-        number = int(message["line"]) if in_source else int(via[-1]) if via else 0
-        if not 0 < number <= len(lines):
+        via = re.findall(rf"at line (\d+) of {FILE_NAME}", message.rest)
+        number = message.line if message.file == FILE_NAME else int(via[-1]) if via else 0
+        if not 0 < number <= len(files.lines):
             if level == "error":
-                header = message["file"].rpartition("/include/")[2]
+                header = message.file.rpartition("/include/")[2]
                 is_header = header not in (FILE_NAME, "prelude") and "nv_" not in header
-                place = f"line {message['line']} of <{header}>: " if is_header else ""
-                found.append(Diagnostic(0, "", message["text"], f"{place}error: {message['text']}"))
+                place = f"line {message.line} of <{header}>: " if is_header else ""
+                found.append(Diagnostic(0, "", message.text, f"{place}error: {message.text}"))
             continue
-        shown = lines[number - 1].rstrip()[:200]
-        caret = re.match(rf"\n  {re.escape(shown)}\s*\n  (\s*\^)", message["rest"])
-        quoted = f"{files.location(number).line:5} | {shown}" + (
-            f"\n      | {caret[1]}" if caret else ""
-        )
-        odd = text.odd_character(shown) if level == "error" else ""
+        odd = text.odd_character(files.lines[number - 1][:200]) if level == "error" else ""
         if not (odd and any(odd in earlier.shown for earlier in found)):  # the rest follow from it
             at = files.location(number)
-            note = odd
-            if not odd and message["text"] == 'expected a ";"' and caret:
-                note = _line_left_open(source, number, shown[: len(caret[1]) - 1])
-            if not note and level == "error" and _MISMATCH.search(message["text"]):
-                note = _missing_axis(files, number)
-            shown = f"line {at}: {level}: {message['text']}{note}\n{quoted}"
-            found.append(Diagnostic(at.line, at.file, message["text"], shown))
+            shown = f"line {at}: {explained(message, level, files, number)}"
+            found.append(Diagnostic(at.line, at.file, message.text, shown))
     return list(dict.fromkeys(found))
+
+
+def explained(message: Message, level: str, source: Source, number: int) -> str:
+    """Its words, any hint at the cause, and below them the line that it is about."""
+    shown = source.lines[number - 1].rstrip()[:200]
+    caret = re.match(rf"\n  {re.escape(shown)}\s*\n  (\s*\^)", message.rest)
+    note = text.odd_character(shown) if level == "error" else ""
+    if not note and message.text == 'expected a ";"' and caret:
+        note = _line_left_open(source.text, number, shown[: len(caret[1]) - 1])
+    if not note and level == "error" and _MISMATCH.search(message.text):
+        note = _missing_axis(source, number)
+    below = f"\n      | {caret[1]}" if caret else ""
+    return f"{level}: {message.text}{note}\n{source.location(number).line:5} | {shown}{below}"
 
 
 def _line_left_open(source: str, number: int, before_caret: str) -> str:
@@ -75,10 +94,7 @@ def _missing_axis(source: Source, number: int) -> str:
 
 def blames_a_header(log: str) -> bool:
     """Whether an error lies in a library's header, and no line of the source led there."""
-    return any(
-        message["level"] == "error" and FILE_NAME not in message["file"] + message["rest"]
-        for message in _MESSAGE.finditer(log)
-    )
+    return any(FILE_NAME not in one.file + one.rest for one in parse(log, "error"))
 
 
 def first_few(errors: list[str]) -> str:
@@ -89,10 +105,14 @@ def first_few(errors: list[str]) -> str:
 def explain_failure(log: str, source: str) -> str:
     if errors := messages(log, source, "error"):
         return first_few([error.shown for error in errors])
+    return explain_without_lines(log)
+
+
+def explain_without_lines(log: str) -> str:
     if shared := re.search(r"too much shared data \((0x\w+) bytes", log):
         return (
             f"The kernel declares {int(shared[1], 16):,} bytes of shared memory; the limit for "
             f"static shared memory is {limits.STATIC_SHARED_BYTES:,} bytes per block."
         )
     failures = re.findall(r"^.*\b(?:error|fatal)\b.*$", log, re.MULTILINE)
-    return "\n".join(failures[:_MOST_MESSAGES]) or log.strip() or "The compiler gave no reason."
+    return first_few([*dict.fromkeys(failures)]) or log.strip() or "The compiler gave no reason."

@@ -5,17 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from warplens import packages
-from warplens.compiler import compiler_choice
-from warplens.compiler.diagnostics import first_few
+from warplens.compiler import compiler_choice, diagnostics
 from warplens.errors import CompileError, Diagnostic, SetupError, UnsupportedError, WarplensError
-from warplens.source import text
+from warplens.source import Source, text
 
 _MOST_NAMES = 5
-_MESSAGE = re.compile(
-    r"^(?P<file>/.+?)(?:\((?P<line>\d+)\)|:(?P<line_of_gcc>\d+)(?::\d+)?): "
-    r"(?:fatal |catastrophic )?(?P<level>error|warning)[^:\n]*: (?P<text>.*)",
-    re.MULTILINE,
-)
 _MISSING_HEADER = re.compile(
     r'(?:fatal error: |cannot open source file ")(.+)(?:: No such file|"$)', re.MULTILINE
 )
@@ -26,16 +20,6 @@ _LIBRARIES = {
     "nvml": "NVML", "nvToolsExt": "NVTX", "nvtx": "NVTX", "mpi": "MPI", "GL/": "OpenGL",
     "opencv": "OpenCV", "torch/": "PyTorch", "cu[A-Z]": "CUDA's driver API",
 }  # fmt: skip
-
-
-def messages(log: str, level: str) -> list[tuple[Path, int, str]]:
-    """The file, the line and the words of each "error", or of each "warning"."""
-    found = (
-        (Path(one["file"]).resolve(), int(one["line"] or one["line_of_gcc"]), one["text"])
-        for one in _MESSAGE.finditer(log)
-        if one["level"] == level
-    )
-    return list(dict.fromkeys(found))
 
 
 def refusal(log: str) -> WarplensError | None:
@@ -62,14 +46,15 @@ def refusal(log: str) -> WarplensError | None:
 def compile_error(log: str, name_of: Callable[[Path], str]) -> WarplensError:
     if refused := refusal(log):
         return refused
-    errors = []
-    for path, number, words in messages(log, "error"):
-        lines = text.read_source(path).split("\n") if path.is_file() else []
-        shown = "".join(lines[number - 1 : number]).rstrip()[:200]
-        hint = text.odd_character(shown)
-        said = f"{name_of(path)}, line {number}: error: {words}{hint}\n{number:5} | {shown}"
-        errors.append(Diagnostic(number, str(path), words, said))
-    others = re.findall(r"^.*\b(?:error|fatal)\b.*$", log, re.MULTILINE) or [log]
+    errors = {}
+    for one in diagnostics.parse(log, "error"):
+        path = Path(one.file).resolve()
+        if not (Path(one.file).is_absolute() and path.is_file()):
+            continue
+        if 0 < one.line <= len((source := Source.of(text.read_source(path))).lines):
+            said = diagnostics.explained(one, "error", source, one.line)
+            shown = f"{name_of(path)}, line {one.line}: {said}"
+            errors[path, one.line, one.text] = Diagnostic(one.line, str(path), one.text, shown)
     advice = []
     if _MISSING_HEADER.search(log):
         advice.append("Put the header beside the file, or name its folder with -I.")
@@ -80,8 +65,10 @@ def compile_error(log: str, name_of: Callable[[Path], str]) -> WarplensError:
             f"If {lacking[1]} is spelled right and its header is included, it is a part of cuBLAS "
             "or cuRAND that Warplens does not support."
         )
-    problem = first_few([error.shown for error in errors] or list(dict.fromkeys(others)))
-    return CompileError(problem, advice, errors)
+    problem = diagnostics.first_few([error.shown for error in errors.values()])
+    return CompileError(
+        problem or diagnostics.explain_without_lines(log), advice, [*errors.values()]
+    )
 
 
 def link_error(log: str) -> WarplensError:

@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 
 from warplens import temporary
 from warplens.causes import Cause, Lines
-from warplens.compiler import compiler_choice, nvcc, symbols
+from warplens.compiler import compiler_choice, diagnostics, nvcc, symbols
 from warplens.compiler.interface import Output, only_on_hopper
 from warplens.errors import CompileError, UnsupportedError, WarplensError
 from warplens.isa import linking, ptx
@@ -64,12 +64,12 @@ class Executable:
         source = Source.of(self.source, self.name)
         log, lines = "\n".join(unit.output.log for unit in self.units), Lines(source)
         found = []
-        for file, number, words in compiler_messages.messages(log, "warning"):
-            if file in self.names:
-                line = source.starts[self.names[file]] + number
-                message = f"The compiler warns of {lines.name(line)}: {words}."
+        for one in diagnostics.parse(log, "warning"):
+            if (file := Path(one.file).resolve()) in self.names:
+                line = source.starts[self.names[file]] + one.line
+                message = f"The compiler warns of {lines.name(line)}: {one.text}."
                 found.append(lines.finding(Cause.COMPILER_WARNING, [line], message))
-        return found[:_MOST_WARNINGS]
+        return [*dict.fromkeys(found)][:_MOST_WARNINGS]
 
 
 def embed(packed_unit: bytes, object_file: Path) -> None:
