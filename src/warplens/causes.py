@@ -256,7 +256,8 @@ class Cause(StrEnum):
     USE_AFTER_FREE = auto(), Kind.INVALID_POINTER, "Free memory after its last use."
     HOST_POINTER_IN_KERNEL = auto(), Kind.INVALID_POINTER, (
         "A kernel can reach only device, managed and pinned memory. Pass the pointer from "
-        "cudaMalloc; the same holds for pointers inside structs."
+        "cudaMalloc; the same holds for pointers inside structs. For a __device__ variable, use "
+        "cudaGetSymbolAddress."
     )
     FAULT_IN_PLAIN_RUN = auto(), Kind.ERROR, "X-ray it to learn more."
 
@@ -304,6 +305,10 @@ class Cause(StrEnum):
         f"{_RETURNS_EARLY} Wait for the stream, or for an event recorded after it, before you "
         "change the buffer. Or give each batch its own buffer."
     )
+    RELEASED_TOO_EARLY = auto(), Kind.RACE, (
+        f"{_RETURNS_EARLY} Wait for the stream, then call cudaHostUnregister, and free the memory "
+        "last."
+    )
     CALLBACK_TOO_EARLY = auto(), Kind.RACE, (
         f"A callback waits only for its own stream. Put both on one stream. Or {_LINK_STREAMS}"
     )
@@ -336,6 +341,9 @@ class Cause(StrEnum):
     FREE_INSIDE_ALLOCATION = auto(), Kind.FAILED_CALL, "Free the pointer that the allocation gave."
     NOT_PINNED = auto(), Kind.FAILED_CALL, (
         "Allocate it with cudaHostAlloc, or pass it to cudaHostRegister."
+    )
+    REGISTERED_TWICE = auto(), Kind.FAILED_CALL, (
+        "Call cudaHostUnregister first. Freeing the memory does not unregister it."
     )
     COPY_WITH_NULL = auto(), Kind.FAILED_CALL, "Allocate it first."
     COPY_PAST_ALLOCATION = auto(), Kind.FAILED_CALL, _BOTH_SIZES

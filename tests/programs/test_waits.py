@@ -26,6 +26,8 @@ def test_each_missing_wait_is_found_with_both_its_lines(toolchain):
             lines[comment].append(number)
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):  # it takes single steps
         del lines["host_too_early: other stream"]
+    if platform.libc_ver()[0] != "glibc":  # only its `free` is watched
+        del lines["released_too_early: deleted"]
     wanted = [(comment.partition(":")[0], tuple(both)) for comment, both in lines.items()]
     report = run_program(Command([source]))
     assert [(one.cause, one.lines) for one in (*report.findings, *report.advice)] == wanted

@@ -87,12 +87,20 @@ class Memory:
             self.blocks[allocation] = Block(self._device.names, allocation, "symbol", size)
         return self.blocks[allocation]
 
+    def registered_in(self, address: int, size: int) -> Block | None:
+        """A registered block that has any of these bytes of the host."""
+        for start, block in self.registered.items():
+            if start < address + size and address < start + block.size:
+                return block
+        return None
+
     def mirror_of(self, address: int) -> int:
         """The device's address for registered host memory; any other address stays."""
-        for start, block in self.registered.items():
-            if start <= address < start + block.size:
-                return block.address + address - start
-        return address
+        block = self.registered_in(address, 1)
+        return block.address + address - block.host_address if block else address
+
+    def watch_registered(self) -> None:
+        self._device.host.watch([(at, at + one.size) for at, one in self.registered.items()])
 
     def allocate(self, size: int, kind: str) -> Block:
         device = self._device
@@ -156,6 +164,7 @@ class Memory:
             if (block := self.blocks.get(allocation)) and block.kind != "symbol":
                 self.free(block)
         self.registered.clear()
+        self.watch_registered()
 
     def leaks(self) -> Iterator[Finding]:
         """One allocation that lasts until the end does no harm, but one in each iteration does."""
@@ -264,20 +273,32 @@ def free_pinned(device: Device, address: Word) -> None:
 
 @call("cudaHostRegister")
 def register(device: Device, address: Word, size: Word) -> None:
-    if device.memory.mirror_of(address) != address:
-        raise CallFailed(Error.HostMemoryAlreadyRegistered, "that memory is registered already")
+    if other := device.memory.registered_in(address, size):
+        why = f"its memory overlaps {other.origin}"
+        raise CallFailed(Error.HostMemoryAlreadyRegistered, why, Cause.REGISTERED_TWICE)
     device.host.read(address, size)
     block = device.memory.registered[address] = device.memory.allocate(size, "registered")
     block.host_address = address
+    device.memory.watch_registered()
 
 
 @call("cudaHostUnregister")
 def unregister(device: Device, address: Word) -> None:
-    if address not in device.memory.registered:
+    if not (block := device.memory.registered.get(address)):
         raise CallFailed(Error.HostMemoryNotRegistered, "that memory is not registered")
+    device.races.host_uses(block, Extent("unregister", block.address, block.address + block.size))
     device.wait()
     device.guard.refresh()  # the memory stays the program's
     device.memory.free(device.memory.registered.pop(address))
+    device.memory.watch_registered()
+
+
+@call("host_free", survives=True)
+def free_registered(device: Device, registered: Word, address: Word, size: Word) -> None:
+    """By free, delete or munmap. As on a card, it stays registered."""
+    if block := device.memory.registered.get(registered):  # unless another thread was quicker
+        start = block.address + address - registered
+        device.races.host_uses(block, Extent("free", start, start + size))
 
 
 @call("cudaHostGetDevicePointer")

@@ -17,8 +17,8 @@
 #include <unistd.h>
 
 using warplens::busy;
-enum Request : Word { RETURN, READ, WRITE, MAP, UNMAP, PRINT, KEEP, SIZE, PROTECT };
-enum { WORDS = 12, FRAMES = 32, PAGE = 4096, SLOTS = 1 << 16 };
+enum Request : Word { RETURN, READ, WRITE, MAP, UNMAP, PRINT, KEEP, SIZE, PROTECT, WATCH };
+enum { WORDS = 12, FRAMES = 32, PAGE = 4096, SLOTS = 1 << 16, MOST_WATCHED = 2048 };
 static const Word AGAIN = Word(1) << 63;  // as a result: the call waits for a callback
 
 #ifdef __APPLE__
@@ -51,19 +51,33 @@ static thread_local sigjmp_buf* probing;
 static thread_local bool is_in_call;
 bool warplens::can_call() { return channel >= 0 && !is_in_call; }
 
+// Registered memory, which the card may still be using when the program frees it.
+static struct { Word start, end; } watched[MOST_WATCHED];
+static size_t watched_count;
+void warplens::before_free(void* start, size_t size) {
+    for (size_t i = 0; i < watched_count && can_call(); i++)
+        if (Word(start) < watched[i].end && watched[i].start < Word(start) + size)
+            ask("host_free", watched[i].start, start, size);
+}
+
 // The sizes of recent host allocations, so that a copy can be checked against its buffer.
 static struct { void* start; size_t size; } blocks[SLOTS];
 static auto& block_of(void* p) { return blocks[(Word(p) * 0x9E3779B97F4A7C15) >> 48]; }
 #ifdef __GLIBC__
 static void* noted(void* p, size_t size) { return block_of(p) = {p, size}, p; }
+extern "C" size_t malloc_usable_size(void*) noexcept;
+static void forget(void* p) {
+    if (watched_count) warplens::before_free(p, malloc_usable_size(p));
+    block_of(p) = {};
+}
 extern "C" {
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void*, size_t);
 void __libc_free(void*);
 // Weak, as a program may bring its own.
 [[gnu::weak]] void* malloc(size_t n) { return noted(__libc_malloc(n), n); }
 [[gnu::weak]] void* calloc(size_t n, size_t each) { return noted(__libc_calloc(n, each), n * each); }
-[[gnu::weak]] void* realloc(void* p, size_t n) { return block_of(p) = {}, noted(__libc_realloc(p, n), n); }
-[[gnu::weak]] void free(void* p) { block_of(p) = {}, __libc_free(p); }
+[[gnu::weak]] void* realloc(void* p, size_t n) { return forget(p), noted(__libc_realloc(p, n), n); }
+[[gnu::weak]] void free(void* p) { forget(p), __libc_free(p); }
 }
 #endif
 
@@ -104,6 +118,8 @@ static Word serve() {
             munmap(address, size);
         } else if (what == PROTECT) {
             warplens::protect(address, size, offset);
+        } else if (what == WATCH) {
+            transfer(read, watched, size * sizeof *watched), watched_count = size;
         } else if (what == SIZE) {
             answer(block_of(address).start == address ? block_of(address).size : ~Word(0));
         } else {
@@ -116,12 +132,12 @@ static Word serve() {
 }
 
 extern "C" Word warplens_call(const char* name, const Word* words) {
-    struct { char name[96]; Word thread, host_ns, words[WORDS], frames[FRAMES]; } call = {};
+    struct { char name[96]; Word thread, host_ns, clock_readings, words[WORDS], frames[FRAMES]; } call = {};
     pthread_mutex_lock(&busy);
     is_in_call = true, call.host_ns = warplens::stop_clock();
     strncpy(call.name, name, sizeof call.name - 1);
     memcpy(call.words, words, sizeof call.words);
-    call.thread = Word(pthread_self());
+    call.thread = Word(pthread_self()), call.clock_readings = warplens::clock_readings();
     void* frames[FRAMES];
     for (int count = backtrace(frames, FRAMES), i = 0; i < count; i++)
         if (frames[i] > code_start() && frames[i] < code_end())  // a return address lies past its call

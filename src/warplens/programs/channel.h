@@ -22,10 +22,12 @@ namespace warplens {
 // channel.cpp
 extern pthread_mutex_t busy;  // held during a call; recursive
 bool can_call();              // not in a child process, nor inside a call
+void before_free(void* start, size_t size);
 
 // clocks.cpp; both with `busy` held
 Word stop_clock();  // returns the nanoseconds that the host code took since the last call
 void start_clock();
+Word clock_readings();  // by this thread, so far
 
 // guard.cpp
 void protect(char* start, size_t size, int protection);

@@ -17,7 +17,8 @@ static Times began, counted;   // this stretch: its real start, and how much of 
 static long sleeps_before;
 static Ns start, extra_cpu;    // the program's time at that start, and its CPU time less that
 static bool is_start_known, is_timer_known;  // what clocks.py was asked, and told, since that start
-static thread_local bool has_timer;          // clocks.py knows that this thread reads clocks
+static thread_local Word readings;           // after the first, clocks.py knows that this thread has a timer
+Word warplens::clock_readings() { return readings; }
 
 static Ns real(clockid_t clock) {
     timespec now = {};
@@ -54,9 +55,9 @@ Word warplens::stop_clock() {
 static Ns shown(clockid_t clock, bool is_timer = true) {
     if (!warplens::can_call()) return real(clock);
     pthread_mutex_lock(&warplens::busy);
-    if (!(is_timer ? is_timer_known && has_timer : is_start_known))
+    if (!(is_timer ? is_timer_known && readings : is_start_known))
         start = ask("read_clock", is_timer), is_start_known = true, is_timer_known = is_timer;
-    has_timer |= is_timer;
+    readings += is_timer;
     counted = stretch();
     Ns now = start + (clock == CLOCK_PROCESS_CPUTIME_ID ? extra_cpu + counted.cpu : counted.wall);
     pthread_mutex_unlock(&warplens::busy);

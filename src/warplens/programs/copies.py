@@ -72,8 +72,14 @@ def _locate(device: Device, side: _Side) -> _Side:
         raise CallFailed(
             Error.InvalidValue, f"its {side.role} is a null pointer", Cause.COPY_WITH_NULL
         )
-    if (mirror := device.memory.mirror_of(side.address)) != side.address:
-        side.mirror = mirror
+    if registered := device.memory.registered_in(side.address, side.span):
+        if not 0 <= side.address - registered.host_address <= registered.size - side.span:
+            why = (
+                f"it covers {side.span:,} bytes, and its {side.role} lies only partly in "
+                f"{registered.origin}"
+            )
+            raise CallFailed(Error.InvalidValue, why, Cause.COPY_PAST_ALLOCATION)
+        side.mirror = device.memory.mirror_of(side.address)
     block = side.block = device.memory.find(side.address)
     if block and block.allocation.is_freed:
         why = f"its {side.role} is {block.origin}, which {block.freed_by} freed"
@@ -198,8 +204,8 @@ def _check_written(device: Device, block: Block, written: NDArray[np.uint8]) -> 
             Cause.FETCH_OF_UNWRITTEN,
             f"{device.caller} fetches device memory that nothing has written, from {block.origin}.",
         )
-    elif len(written) == 1 and not written[0, -_SHORTEST_TAIL:].any():
-        block.unwritten_tail = int(written[0, ::-1].argmax()), device.line
+    elif not written[-1, -_SHORTEST_TAIL:].any():
+        block.unwritten_tail = int(written.ravel()[::-1].argmax()), device.line
 
 
 def short_copies(device: Device) -> Iterator[Finding]:
@@ -213,7 +219,7 @@ def short_copies(device: Device) -> Iterator[Finding]:
                 Cause.UNWRITTEN_TAIL, [line], f"{names.subject(line)} fetches {what}."
             )
         end, line = block.fetched
-        if 1 < block.element_size < end and end * block.element_size == block.size:
+        if block.element_size < end and device.host_advice.counts_elements(block, end, line):
             what = f"{end:,} of {block.origin}: one byte per element"
             message = f"{names.subject(line)} fetches {what}."
             yield names.finding(Cause.FETCHED_IN_ELEMENTS, [line], message)

@@ -200,6 +200,9 @@ class Device:
             address, size = bad.args
             what = "a null pointer" if address == 0 else f"{size:,} bytes that are not the host's"
             cause = Cause.NOT_HOST_MEMORY if address else Cause.NULL_ARGUMENT
+            if (block := self.memory.find(address)) and block.kind == "device":
+                what = f"a place in device memory, which the host cannot reach: {block.origin}"
+                cause = Cause.DEVICE_POINTER_ON_HOST
             failure = CallFailed(Error.InvalidValue, f"it was given {what}", cause)
         except CallFailed as error:
             failure = error

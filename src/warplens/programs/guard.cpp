@@ -84,6 +84,9 @@ static ssize_t write_parts(int file, const iovec* parts, int n, int opened) {
 
 // Weak, as a program may bring its own.
 extern "C" {
+[[gnu::weak]] int munmap(void* start, size_t n) {
+    return warplens::before_free(start, n), FROM_LIBC(munmap)(start, n);
+}
 [[gnu::weak]] ssize_t read(int file, void* to, size_t n) {
     return Touch(to, n, true), FROM_LIBC(read)(file, to, n);
 }

@@ -111,6 +111,20 @@ class HostAdvice:
             )
             device.find(Cause.COPY_AT_VARIABLE, message, elements=elements)
 
+    def counts_elements(self, block: Block, size: int, line: int) -> bool:
+        """Whether this line's copy has one byte per element, and no `sizeof` in its size."""
+        if block.element_size < 2 or size * block.element_size != block.size:
+            return False
+        source = self._device.lines.source
+        copies = [
+            one for one in source.calls if one.line == line and one.name.startswith("cudaMem")
+        ]
+        words = set(re.findall(r"\w+", " ".join(" ".join(one.arguments[2:]) for one in copies)))
+        values = [one.value for word in words if (one := self._variable(word, line))]
+        values += [one.body for one in source.macros if one.name in words]
+        written = [*(words or (source.words_on(line) if line else ())), *filter(None, values)]
+        return not any("sizeof" in one for one in written)
+
     def __iter__(self) -> Iterator[Finding]:
         """Once the program has ended."""
         yield from self._said.values()
@@ -123,9 +137,9 @@ class HostAdvice:
         calls = [one for one in self._device.calls_here() if one.name == name]
         return calls[0] if len(calls) == 1 else None
 
-    def _variable(self, name: str) -> Variable | None:
-        """The declaration that the current line sees. None for a parameter."""
-        source, line = self._device.lines.source, self._device.line
+    def _variable(self, name: str, line: int = 0) -> Variable | None:
+        """The declaration that this line sees, or else the current one. None for a parameter."""
+        source, line = self._device.lines.source, line or self._device.line
         if not name.isidentifier():
             return None
         around = [one for one in source.functions if one.encloses(line)]

@@ -25,8 +25,8 @@ from warplens.source import Source
 
 Write = Callable[[str], object]
 
-_RETURN, _READ, _WRITE, _MAP, _UNMAP, _PRINT, _KEEP, _SIZE, _PROTECT = range(9)
-_CALL = struct.Struct("<96s2Q12Q32Q")
+_RETURN, _READ, _WRITE, _MAP, _UNMAP, _PRINT, _KEEP, _SIZE, _PROTECT, _WATCH = range(10)
+_CALL = struct.Struct("<96s3Q12Q32Q")
 _PER_THREAD_TWIN = re.compile("_pt(?:ds|sz)$")
 _POLL_SECONDS = 0.1
 
@@ -38,6 +38,7 @@ class HostCall(NamedTuple):
     frames: tuple[int, ...]  # addresses in the executable, innermost first
     host_ms: float = 0.0  # that the host code took since the last call
     is_per_thread: bool = False  # stream 0 is the thread's own, by `--default-stream per-thread`
+    clock_readings: int = 0  # that its thread has made so far
 
 
 class ProgramEnded(Exception):
@@ -112,11 +113,11 @@ class HostProcess:
         """Each must be answered with `finish`."""
         with contextlib.suppress(ProgramEnded):
             while True:
-                spelled, thread, host_ns, *words = _CALL.unpack(self._receive(_CALL.size))
-                frames = tuple(filter(None, words[12:]))
+                spelled, thread, ns, readings, *words = _CALL.unpack(self._receive(_CALL.size))
+                arguments, frames = tuple(words[:12]), tuple(filter(None, words[12:]))
                 name, twins = _PER_THREAD_TWIN.subn("", spelled.rstrip(b"\0").decode())
                 name = name.removesuffix("_v2")
-                yield HostCall(name, thread, tuple(words[:12]), frames, host_ns / 1e6, bool(twins))
+                yield HostCall(name, thread, arguments, frames, ns / 1e6, bool(twins), readings)
 
     def wait(self) -> int:
         """The exit status, as a shell gives it."""
@@ -187,6 +188,11 @@ class HostProcess:
 
     def protect(self, address: int, size: int, protection: int) -> None:
         self._send(_PROTECT, address, size, protection)
+
+    def watch(self, ranges: Sequence[tuple[int, int]]) -> None:
+        """The program will call `host_free` before it frees memory between a start and its end."""
+        self._send(_WATCH, 0, len(ranges))
+        self._send_all(b"".join(struct.pack("<2Q", *one) for one in ranges))
 
     def print(self, text: str) -> None:
         """Through the program's own stdout, so that it keeps its place in the output."""

@@ -165,8 +165,14 @@ def _digest(arrays: list[Allocation]) -> bytes:
 
 def _registered(device: Device, launch: Launch) -> set[Block]:
     """The host's own memory among the arguments, of which the executor works on a copy."""
-    blocks = (device.memory.find(one.address) for one in launch.pointers)
+    values = [one.value for one in launch.arguments] if device.memory.registered else []
+    blocks = (device.memory.find(word) for value in values for word in _words(value))
     return {block for block in blocks if block and block.host_address}
+
+
+def _words(value: bytes) -> tuple[int, ...]:
+    """What may be pointers in an argument, which may be a struct or a lambda."""
+    return struct.unpack_from(f"<{len(value) // 8}Q", value)
 
 
 @call("configure", survives=True)
@@ -227,11 +233,10 @@ def read_arguments(device: Device, kernel: Compiled, table: int) -> tuple[Argume
     arguments = []
     values = _read_all(device, addresses, [*map(parameter_bytes, kernel.parameters)])
     for parameter, value in zip(kernel.parameters, values, strict=True):
-        if parameter.is_pointer:
-            pointer = device.memory.mirror_of(int.from_bytes(value, "little"))
-            value = pointer.to_bytes(8, "little")
-            if block := device.memory.find(pointer):
-                block.element_size = parameter.type.size
+        if device.memory.registered and (words := [*map(device.memory.mirror_of, _words(value))]):
+            value = struct.pack(f"<{len(words)}Q", *words) + value[8 * len(words) :]
+        if parameter.is_pointer and (block := device.memory.find(*_words(value))):
+            block.element_size = parameter.type.size
         arguments.append(Argument(parameter, value=value))
     return tuple(arguments)
 

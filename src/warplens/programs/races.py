@@ -12,7 +12,7 @@ from warplens.report import VERBS, Extent
 # Extents of one allocation, for each stream. These bound the cost of a launch.
 _MOST_KEPT, _MOST_KEPT_LARGE = 512, 64
 _LARGE_BITS = 4096  # bytes, which an extent with gaps takes to list what it has
-_DOES = VERBS | {"allocate": "allocates", "free": "frees"}
+_DOES = VERBS | {"allocate": "allocates", "free": "frees", "unregister": "unregisters"}
 _DOING = {
     "load": "reading", "store": "writing", "atomic": "updating", "allocate": "allocating",
     "free": "freeing",
@@ -89,12 +89,13 @@ class Races:
     ) -> None:
         device = self._device
         what = self._clash(block, extent, earlier.named(device.names), other, address)
+        cause = Cause.REFILLED_TOO_EARLY if other.action == "load" else Cause.HOST_TOO_EARLY
+        why = "The host has not waited for it"
         if callback := device.streams.calling_back:
             cause = Cause.CALLBACK_TOO_EARLY
             why = f"That is on {earlier.stream}, and this is a callback on {callback.stream}"
-        else:
-            cause = Cause.REFILLED_TOO_EARLY if other.action == "load" else Cause.HOST_TOO_EARLY
-            why = "The host has not waited for it"
+        elif extent.action not in VERBS:
+            cause = Cause.RELEASED_TOO_EARLY
         device.find(cause, f"{device.subject} {what}. {why}.", earlier.line)
 
     def _report_streams(

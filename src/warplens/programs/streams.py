@@ -88,8 +88,12 @@ class Operation:
     worked_before: float  # the streams' `worked_ms` when it was enqueued
     worked_until: float = 0.0  # and when the host had waited for it
     end: float = math.inf  # until it has run
-    is_awaited: bool = False  # the host knows that it has ended
+    awaited_in: HostCall | None = None  # from then on, the host knows that it has ended
     signals_host: bool = False
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.awaited_in is not None
 
     @property
     def has_run(self) -> bool:
@@ -321,7 +325,8 @@ class Streams:
         for stream, number in [pair for one in operations for pair in one.follows.items()]:
             while stream.pending and stream.pending[0].number <= number:
                 ended = stream.pending.popleft()
-                ended.is_awaited, ended.follows, ended.worked_until = True, {}, self.worked_ms
+                ended.awaited_in, ended.worked_until = self._device.current, self.worked_ms
+                ended.follows = {}
                 self._device.races.forget(ended)
             if not stream.pending:
                 self._busy.pop(stream, None)

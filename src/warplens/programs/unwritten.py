@@ -27,7 +27,7 @@ class UnwrittenReads:
 
     def explained(self, finding: Finding, block: Block) -> Finding:
         """With where the memory came from, and what the host filled of it."""
-        names, (end, line), element = self._device.names, block.filled, block.element_size
+        names, (end, line) = self._device.names, block.filled
         (access, *_), cause = finding.accesses, Cause.NOT_FILLED
         message = f"{finding.message} `{access.array}` is {block.origin}."
         words_on = self._device.lines.source.words_on
@@ -35,8 +35,7 @@ class UnwrittenReads:
             cause = Cause.NOT_SEEDED
         if 0 < end < block.size:
             message += f" {names.subject(line)} filled only the first {end:,}."
-            has_sizeof = line and "sizeof" in words_on(line)
-            if end * element == block.size and not has_sizeof:
+            if self._device.host_advice.counts_elements(block, end, line):
                 cause = Cause.FILLED_IN_ELEMENTS
         lines = [*finding.lines, line or block.line]
         return names.finding(cause, lines, message, finding.accesses)

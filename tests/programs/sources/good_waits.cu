@@ -86,6 +86,20 @@ void beside_bytes_in_use() {
     cudaMemcpyAsync(b, own.data(), BYTES, cudaMemcpyHostToDevice, two);
     CHECK(own[MANY / 2] == 6);
     cudaDeviceSynchronize();
+    slow<<<1, 1>>>(a);
+    cudaHostUnregister(own.data());
+    cudaDeviceSynchronize();
+}
+
+struct View { int size, *data; };
+__global__ void fill_view(View view) { view.data[threadIdx.x] = view.size; }
+void registered_in_a_struct() {
+    std::vector<int> own(N);
+    View view = {N};
+    cudaHostRegister(own.data(), BYTES, cudaHostRegisterMapped);
+    cudaHostGetDevicePointer((void**)&view.data, own.data(), 0);
+    fill_view<<<1, N>>>(view);
+    CHECK(!cudaDeviceSynchronize() && own[N - 1] == N);
     cudaHostUnregister(own.data());
 }
 
@@ -117,6 +131,23 @@ double now_ms(int which) {
     if (which == 1) return clock_gettime(CLOCK_REALTIME, &fine), fine.tv_sec * 1e3 + fine.tv_nsec / 1e6;
     if (which == 2) return gettimeofday(&coarse, nullptr), coarse.tv_sec * 1e3 + coarse.tv_usec / 1e3;
     return clock() * 1e3 / CLOCKS_PER_SEC;
+}
+
+volatile int sink;
+void brief_work() { for (int i = 0; i < N; i++) sink = i; }
+void brief_work_beside_the_card() {
+    for (int i = 0; i < 2; i++) {
+        slow<<<1, 1>>>(a);
+        now_ms(0), brief_work(), now_ms(0);
+        cudaMemcpy(pageable, a, 4, cudaMemcpyDeviceToHost);
+    }
+    cudaMemset(a, 0, 4 * MANY);
+    now_ms(0);
+    slow<<<1, 1>>>(a);
+    for (int i = 0; i < N; i++) sink = i;
+    now_ms(0);
+    cudaDeviceSynchronize();
+    now_ms(0);
 }
 
 void clocks() {
@@ -158,6 +189,7 @@ int main() {
     cudaStreamCreate(&one), cudaStreamCreate(&two);
     cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking);
     cudaEventCreate(&start), cudaEventCreate(&stop);
-    parts_of_one_array(), orders(), beside_bytes_in_use(), callbacks(), clocks(), overlapping_timers();
+    parts_of_one_array(), orders(), beside_bytes_in_use(), registered_in_a_struct(), callbacks();
+    brief_work_beside_the_card(), clocks(), overlapping_timers();
     puts("done");
 }

@@ -48,6 +48,13 @@ int main() {
     cudaMemcpy(host, c, sizeof host, cudaMemcpyDeviceToHost);
     printf("%d\n", host[99]);
 
+    const size_t quarter = 32 * sizeof(int);
+    int* roomy;
+    cudaMalloc(&roomy, 4 * quarter);
+    cudaMemcpy(roomy, host, quarter, cudaMemcpyHostToDevice);
+    bump<<<1, 64>>>(roomy);
+    cudaMemcpy(host, roomy, quarter, cudaMemcpyDeviceToHost);
+
     int two[2], *each[3];
     char* flags;
     cudaMalloc(&flags, 64);

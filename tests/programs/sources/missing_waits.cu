@@ -3,7 +3,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <sys/mman.h>
 #include <unistd.h>
+#include <vector>
 __device__ int counter;
 __constant__ int factor;
 __global__ void fill(int* x, int value) { x[threadIdx.x] = value; }
@@ -53,6 +55,23 @@ void host() {
     cudaEventSynchronize(stop);
     managed[0] = 2;  // host_too_early: early event
     cudaDeviceSynchronize();
+}
+
+void registered() {
+    std::vector<int> small(N);
+    cudaHostRegister(small.data(), BYTES, 0);
+    cudaMemcpyAsync(a, small.data(), BYTES, cudaMemcpyHostToDevice, one);  // released_too_early: unregistered
+    cudaHostUnregister(small.data());  // released_too_early: unregistered
+    char* mapped = (char*)mmap(nullptr, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    cudaHostRegister(mapped, 1 << 16, 0);
+    cudaMemcpyAsync(mapped, a, BYTES, cudaMemcpyDeviceToHost, one);  // released_too_early: unmapped
+    munmap(mapped, 1 << 16);  // released_too_early: unmapped
+    cudaDeviceSynchronize(), cudaHostUnregister(mapped);
+    int* large = new int[1 << 16]();
+    cudaHostRegister(large + N, 1 << 17, 0);
+    cudaMemcpyAsync(large + 8192, a, BYTES, cudaMemcpyDeviceToHost, one);  // released_too_early: deleted
+    delete[] large;  // released_too_early: deleted
+    cudaDeviceSynchronize(), cudaHostUnregister(large + N);
 }
 
 void streams() {
@@ -110,6 +129,13 @@ void timers() {
     cudaDeviceSynchronize();
     cudaEventElapsedTime(&other_ms, start, stop);  // events_on_other_stream: apart
     srand(time(nullptr));
+    clock();
+    slow<<<1, 1>>>(a);  // timer_too_early: then the CPU's
+    clock();  // timer_too_early: then the CPU's
+    clock();
+    for (int i = 0; i < N; i++) sink = i;
+    clock();
+    cudaDeviceSynchronize();
     std::chrono::steady_clock::now();
     slow<<<1, 1>>>(a);  // timer_too_early: chrono
     std::chrono::steady_clock::now();  // timer_too_early: chrono
@@ -123,5 +149,5 @@ int main() {
     cudaStreamCreate(&one), cudaStreamCreate(&two);
     cudaStreamCreateWithFlags(&apart, cudaStreamNonBlocking);
     cudaEventCreate(&start), cudaEventCreate(&stop);
-    host(), streams(), timers();
+    host(), registered(), streams(), timers();
 }
