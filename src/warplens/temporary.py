@@ -1,4 +1,4 @@
-"""Temporary folders. One that is full is named as the cause, whichever tool it stopped.
+"""The cache's folder, and temporary ones. A full one is named as the cause when a tool fails.
 
 A folder's owner holds a lock beside it, which the system releases if the owner is killed. So a
 folder whose lock can be taken was left behind, and the next one to need a folder removes it.
@@ -6,11 +6,14 @@ folder whose lock can be taken was left behind, and the next one to need a folde
 
 import contextlib
 import errno
+import os
 import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+
+import platformdirs
 
 from warplens.errors import SetupError
 
@@ -21,6 +24,12 @@ _MEGABYTES = 8  # what compiling a small program takes
 
 class NoRoom(SetupError):
     """Temporary files cannot be written."""
+
+
+def cache_root() -> Path:
+    """Where compiled code is kept between runs."""
+    given = os.environ.get("WARPLENS_CACHE_DIR")
+    return Path(given or platformdirs.user_cache_dir("warplens")).absolute()
 
 
 @contextlib.contextmanager

@@ -159,7 +159,7 @@ def test_a_standard_too_old_for_cudas_libraries_is_raised(tmp_path):
 
 
 def test_only_what_changed_is_compiled_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "root", lambda: tmp_path / "cache")
+    monkeypatch.setenv("WARPLENS_CACHE_DIR", str(tmp_path / "cache"))
     compiled, compile_unit = [], units.compile_unit
     monkeypatch.setattr(units, "compile_unit", lambda *a: compiled.append(a) or compile_unit(*a))
 
@@ -180,7 +180,7 @@ def test_only_what_changed_is_compiled_again(tmp_path, monkeypatch):
     for stored in (tmp_path / "cache/units").iterdir():
         stored.write_bytes(stored.read_bytes()[:-9])
     assert is_compiled()
-    monkeypatch.setattr(cache, "root", lambda: tmp_path / "a.c" / "no folder")
+    monkeypatch.setenv("WARPLENS_CACHE_DIR", str(tmp_path / "a.c" / "no folder"))
     assert is_compiled()
 
 

@@ -8,15 +8,10 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
-import platformdirs
+from warplens.temporary import cache_root
 
 _MOST_UNITS = 200
 _SEAL = "seal"
-
-
-def root() -> Path:
-    given = os.environ.get("WARPLENS_CACHE_DIR")
-    return Path(given or platformdirs.user_cache_dir("warplens")).absolute()
 
 
 def key(*facts: object) -> str:
@@ -43,7 +38,7 @@ def tools(compiler: Path) -> list[object]:
 
 def read_unit(name: str) -> bytes:
     with contextlib.suppress(OSError):
-        os.utime(path := root() / "units" / name)  # so that it is among the last to go
+        os.utime(path := cache_root() / "units" / name)  # so that it is among the last to go
         checksum, _, data = path.read_bytes().partition(b"\n")
         return data if checksum == _checksum(data) else b""
     return b""
@@ -51,7 +46,7 @@ def read_unit(name: str) -> bytes:
 
 def write_unit(name: str, data: bytes) -> None:
     """Only the user may read it, as it holds the source."""
-    folder = root() / "units"
+    folder = cache_root() / "units"
     with contextlib.suppress(OSError):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         (folder / name).write_bytes(b"\n".join([_checksum(data), data]))

@@ -72,25 +72,19 @@ def _locate(device: Device, side: _Side) -> _Side:
         raise CallFailed(
             Error.InvalidValue, f"its {side.role} is a null pointer", Cause.COPY_WITH_NULL
         )
-    if registered := device.memory.registered_in(side.address, side.span):
-        if not 0 <= side.address - registered.host_address <= registered.size - side.span:
-            why = (
-                f"it covers {side.span:,} bytes, and its {side.role} lies only partly in "
-                f"{registered.origin}"
-            )
-            raise CallFailed(Error.InvalidValue, why, Cause.COPY_PAST_ALLOCATION)
-        side.mirror = device.memory.mirror_of(side.address)
-    block = side.block = device.memory.find(side.address)
+    if (address := device.memory.mirror_of(side.address)) != side.address:
+        side.mirror = address
+    block = device.memory.find(address)
+    side.block = None if side.mirror else block
     if block and block.allocation.is_freed:
         why = f"its {side.role} is {block.origin}, which {block.freed_by} freed"
         raise CallFailed(Error.InvalidValue, why, Cause.USE_AFTER_FREE)
-    if block and not side.span <= side.end <= block.size:
-        offset = side.address - block.address
+    if block and not 0 <= (offset := address - block.address) <= block.size - side.span:
         start = f" from byte {offset:,}" if offset else ""
         why = f"it covers {side.span:,} bytes{start}, and its {side.role} has only {block.origin}"
         raise CallFailed(Error.InvalidValue, why, Cause.COPY_PAST_ALLOCATION)
-    if block:
-        device.host_advice.on_size(block, side.span)
+    if side.block:
+        device.host_advice.on_size(side.block, side.span)
     else:
         device.host_advice.on_host_side(side.role, side.span)
     return side

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from warplens import temporary
 from warplens.compiler import nvcc
 from warplens.errors import CompileError
 from warplens.programs import cache
@@ -53,7 +54,7 @@ def objects(compiler: Compiler, folder: Path) -> list[Path]:
     names = [f"{source.stem}.o" for source in sources]
     headers = [one / "cuda_runtime_api.h" for one in compiler.header_folders]
     key = cache.key(version(), cache.tools(compiler.path), cache.contents(headers))
-    home = cache.root() / f"runtime-{key}"
+    home = temporary.cache_root() / f"runtime-{key}"
     if cache.is_intact(home):
         return [home / name for name in names]
     (made := folder / "runtime").mkdir()

@@ -62,7 +62,7 @@ def variables(has_gpu: bool, is_xray: bool) -> dict[str, str]:
 def _with_plain_names(folders: Sequence[Path]) -> list[Path]:
     """These, and one of links: a wheel has libcudart.so.13 only, which -lcudart misses."""
     files = [file for folder in folders for file in sorted(folder.glob("lib*.so.*"))]
-    links = cache.root() / f"links-{cache.key(files)}"
+    links = temporary.cache_root() / f"links-{cache.key(files)}"
     if not cache.is_intact(links):
         with temporary.folder() as made:
             for name, file in {one.name.partition(".so.")[0]: one for one in files[::-1]}.items():
@@ -75,7 +75,7 @@ def _folder(compiler: units.Compiler) -> Path:
     """Its path lasts through upgrades, as CMake remembers it."""
     if sys.platform != "linux":
         raise nvcc.MissingTool("`warplens shell` needs Linux. Here, use `warplens run`.")
-    home = cache.root() / f"toolkit-{cache.key(sys.executable, compiler.name)}"
+    home = temporary.cache_root() / f"toolkit-{cache.key(sys.executable, compiler.name)}"
     others = [one for one in os.get_exec_path() if not Path(one).is_relative_to(home.parent)]
     tools = {name: shutil.which(name, path=os.pathsep.join(others)) for name in _HOST_TOOLS}
     ours = cache.contents([Path(__file__), Path(units.__file__)])

@@ -78,7 +78,8 @@ int main() {
     cudaMemcpy(out, (void*)&results, 16, cudaMemcpyDefault); // copy_at_variable: pointer itself
     cudaHostRegister(host + 64, 256, 0);
     cudaHostRegister(host, 512, 0); // registered_twice: overlaps the 256 bytes
-    cudaMemcpy(out, host, 512, cudaMemcpyDefault); // copy_past_allocation: only partly
+    cudaMemcpy(out, host, 512, cudaMemcpyDefault);
+    cudaMemcpy(out, host + 64, 260, cudaMemcpyDefault); // copy_past_allocation: 256 bytes registered
     cudaHostUnregister(host + 64);
     cudaMalloc((int**)out, 512); // device_pointer_on_host: which the host cannot reach
     for (int frame = 0; frame < 3; frame++) cudaMalloc(&x, 512); // leak_in_loop: 1,536 bytes

@@ -19,12 +19,12 @@ from pathlib import Path
 from typing import Any
 
 import numba
-import platformdirs
 from numba.core import serialize
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
 from numba.core.sigutils import normalize_signature
 
+from warplens import temporary
 from warplens.executor.interpreter import state
 
 # Numba's records and pointers, which have no Python types.
@@ -154,8 +154,7 @@ class CodeCache:
 
 def cache_folder(package: Path = _HERE) -> Path:
     """Where a package's code goes. An edit to any file of the package starts a new folder."""
-    root = os.environ.get("WARPLENS_CACHE_DIR") or platformdirs.user_cache_dir("warplens")
-    return Path(root) / f"{package.name}-{_digest(package)}"
+    return temporary.cache_root() / f"{package.name}-{_digest(package)}"
 
 
 def check_writable() -> None:

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import warplens
-from warplens import confinement, course_folder
+from warplens import confinement, course_folder, temporary
 from warplens.compiler import compiler_choice, nvcc
 from warplens.confinement import Access
 from warplens.errors import SetupError, WarplensError
-from warplens.executor.interpreter import jit
 from warplens.exercises import starters
 
 _SYSTEM = "/usr/share /etc/ld.so.cache /proc/cpuinfo /sys/devices/system/cpu /dev/urandom"
@@ -57,7 +56,7 @@ def find(private: Sequence[Path], is_throwaway: bool) -> Installation:
     private = [*private, *(course_folder.folder() / name for name in ("solutions", "tests"))]
     private = [path.resolve() for path in private if path.exists()]
     tools = list(_tools())
-    cache = jit.cache_folder().parent.resolve()
+    cache = temporary.cache_root().resolve()
     variables = _VARIABLES | {
         "PATH": os.pathsep.join([*(str(tool.parent) for tool in tools), os.defpath]),
         "PYTHONPATH": os.pathsep.join(map(str, libraries := _libraries(private))),
@@ -86,7 +85,7 @@ def find(private: Sequence[Path], is_throwaway: bool) -> Installation:
 
 def compiled_code() -> tuple[Path, ...]:
     """The cache's folders of our own code, each named by a hash. Others hold users' sources."""
-    return tuple(jit.cache_folder().parent.glob(f"[!.]*-{'[0-9a-f]' * 16}*"))
+    return tuple(temporary.cache_root().glob(f"[!.]*-{'[0-9a-f]' * 16}*"))
 
 
 def _tools() -> Iterator[Path]:
