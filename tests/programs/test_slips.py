@@ -70,16 +70,19 @@ def test_a_list_in_host_memory_is_blamed_on_its_first_pointer(run):
     assert {one.cause for one in report.findings} == {"host_pointer_in_kernel"}
 
 
-def test_rows_that_a_plain_copy_left_unwritten_get_advice(run):
+def test_rows_that_a_plain_copy_left_unwritten_get_advice_once(run):
     cell = """int main() {
         char *rows, host[512] = {};
         size_t pitch;
-        cudaMallocPitch((void**)&rows, &pitch, 128, 4);
-        cudaMemcpy(rows, host, 512, cudaMemcpyHostToDevice);
-        cudaMemcpy2D(host, 128, rows, pitch, 128, 4, cudaMemcpyDeviceToHost);
+        for (int twice = 0; twice < 2; twice++) {
+            cudaMallocPitch((void**)&rows, &pitch, 128, 4);
+            cudaMemcpy(rows, host, 512, cudaMemcpyHostToDevice);
+            cudaMemcpy2D(host, 128, rows, pitch, 128, 4, cudaMemcpyDeviceToHost);
+            cudaFree(rows);
+        }
     }"""
     (advice,) = run_program(Command([]), stdin=subprocess.DEVNULL, cell=cell).advice
-    assert advice.lines == (6,) and "384 bytes that nothing wrote" in advice.message
+    assert advice.lines == (7,) and "384 bytes that nothing wrote" in advice.message
 
 
 def launch(grid, block, **sizes):

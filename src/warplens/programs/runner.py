@@ -124,7 +124,7 @@ def _serve(
     """Answer the program's runtime calls. Returns whether it ended by itself."""
     # Importing these registers their calls, and loads Numba, which a run on a GPU can spare.
     from warplens.programs import allocations, clocks, copies, events, kernels, launches  # noqa: F401
-    from warplens.programs.device import Device, ProgramStopped
+    from warplens.programs.device import Device, ProgramStopped, add_once
     from warplens.programs.failed_calls import FailedCalls
     from warplens.programs.guard import Guard
     from warplens.programs.host_advice import HostAdvice
@@ -157,7 +157,8 @@ def _serve(
     device.unwritten.conclude()
     device.timers.conclude()
     report.findings = device.findings
-    report.advice = [*device.advice, *device.host_advice, *copies.short_copies(device)]
+    for remark in (*device.advice, *device.host_advice, *copies.short_copies(device)):
+        add_once(report.advice, remark)
     report.kernels = [one for one in device.launcher.summaries.values() if one.launches]
     report.library_calls, report.ranges = calls.summaries(device), device.ranges.conclude()
     report.notices += device.notices
