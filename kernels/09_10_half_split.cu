@@ -83,13 +83,6 @@ gemm_half_split(const float* A, const float* B, const float* roots_A, const floa
             store_tile(C, sum, i * TILE_M, j * TILE_N, M, N);
         }
     } else if (threadIdx.x == CONSUMERS) {
-        for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-            auto [i, j] = place_of(tile, M, N);
-            for (int phase = 0; phase < phases; phase++, done++) {
-                Buffer& buffer = buffers[done % BUFFERS];
-                if (done >= BUFFERS) buffer.empty.wait(done / BUFFERS - 1);
-                buffer.fill(A, B, i, j, phase, phases);
-            }
-        }
+        produce(buffers, A, B, M, N, tiles, phases);
     }
 }

@@ -35,13 +35,6 @@ gemm_persistent_blocks(const float* A, const float* B, float* C, int M, int K, i
             store_tile(C, sum, i * TILE_M, j * TILE_N, M, N);
         }
     } else if (threadIdx.x == CONSUMERS) {
-        for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-            auto [i, j] = place_of(tile, M, N);
-            for (int phase = 0; phase < phases; phase++, done++) {
-                Buffer& buffer = buffers[done % BUFFERS];
-                if (done >= BUFFERS) buffer.empty.wait(done / BUFFERS - 1);
-                buffer.fill(A, B, i, j, phase, phases);
-            }
-        }
+        produce(buffers, A, B, M, N, tiles, phases);
     }
 }

@@ -23,6 +23,20 @@ struct __align__(128) Buffer {
 };
 #define BUFFER_BYTES (8 * TILE_K * (TILE_M + TILE_N) + 128)
 
+// The producer of a persistent block. It runs ahead from each of the block's tiles into the next.
+__device__ void produce(Buffer* buffers, const float* split_A, const float* split_B, int M, int N,
+                        int tiles, int phases) {
+    unsigned done = 0;
+    for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+        auto [i, j] = place_of(tile, M, N);
+        for (int phase = 0; phase < phases; phase++, done++) {
+            Buffer& buffer = buffers[done % BUFFERS];
+            if (done >= BUFFERS) buffer.empty.wait(done / BUFFERS - 1);
+            buffer.fill(split_A, split_B, i, j, phase, phases);
+        }
+    }
+}
+
 // partial = this warpgroup's 64 rows of the buffer's A, times its B. The small products go
 // first: the tensor core truncates as it adds, which costs less while the sum is small.
 __device__ void multiply(float (&partial)[TILE_N / 2], const Buffer& buffer, int row) {

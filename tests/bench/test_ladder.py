@@ -202,15 +202,13 @@ def shipped(monkeypatch, tmp_path):
 
 
 def test_the_shipped_ladder_is_of_the_kernels_as_they_are(shipped):
-    groups = {name: of for name, of in rungs.shape_groups().items() if name in shipped.kernels}
-    held = [rung for rung in EVERY if rung.name in shipped.kernels]
+    groups = rungs.shape_groups()
     digests = {name: rungs.digest_of_shapes(shapes) for name, shapes in groups.items()}
-    assert shipped.kernels == digests | {r.name: r.digest for r in held}, "record it again"
+    assert shipped.kernels == digests | {r.name: r.digest for r in EVERY}, "record it again"
     assert [row.shape for row in shipped.shapes] == [one for of in groups.values() for one in of]
     timed = {(row.name, row.size) for row in shipped.rows if row.status == "timed"}
-    assert timed >= {(rung.name, size) for rung in held for size in ladder.SIZES}
-    assert {rung.name for rung in EVERY if rung not in held} <= {"FP16 parts"}
-    assert set(shipped.not_recorded) <= {"gemm_half_split", "gemm_thin"}
+    assert timed >= {(rung.name, size) for rung in EVERY for size in ladder.SIZES}
+    assert not shipped.not_recorded and all(shipped.met.values())
 
 
 def test_a_recording_says_which_ratios_it_lacks_and_how_it_was_timed(shipped):

@@ -16,9 +16,7 @@ ROOT = Path(__file__).parents[2]
 ROWS = json.loads((ROOT / "benchmarks/challenges/h100.json").read_text())["times"]
 MEASURED_US = {row["code"]: row["us"] for row in ROWS if "wrong" not in row}
 APART = 1.4  # nine predictions in ten are off by less
-ROOM = 1.15  # between a limit and a time that only the model has given
-PRACTICE = [f"P.{number}" for number in range(1, 7)]
-every_chapter = pytest.mark.parametrize("chapter", range(1, 9))
+every_chapter = pytest.mark.parametrize("chapter", [*range(1, 9), *(f"P.{n}" for n in range(1, 7))])
 
 
 @every_chapter
@@ -37,18 +35,7 @@ def test_model_and_card_give_each_solution_its_level_with_room_to_spare(answers,
         assert all(slow >= APART * fast for slow, fast in itertools.pairwise(series))
 
 
-@pytest.mark.parametrize("exercise", PRACTICE)
-def test_the_model_gives_each_practice_solution_its_level(answers, exercise):
-    challenge, times = answers[exercise][0].challenge, []
-    for level, answer in enumerate(answers[exercise]):
-        kernel = answer.compiled()
-        referee.check_shapes(challenge, kernel, None, level)
-        times.append(ms := predict_plan(challenge.plan(kernel)).ms)
-        assert challenge.level(ms / ROOM) == challenge.level(ms * ROOM) == level, answer
-    assert all(slow >= APART * fast for slow, fast in itertools.pairwise(times))
-
-
-@pytest.mark.parametrize("chapter", [*range(1, 9), *PRACTICE])
+@every_chapter
 def test_the_chapter_has_the_sheets_starter_and_first_solution(answers, chapter):
     starter, solution = answers[chapter][:2]
     path = ROOT / "solutions" / f"{registry.find(starter.exercise).chapter}.ipynb"

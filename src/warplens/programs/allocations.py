@@ -286,8 +286,7 @@ def register(device: Device, address: Word, size: Word) -> None:
 def unregister(device: Device, address: Word) -> None:
     if not (block := device.memory.registered.get(address)):
         raise CallFailed(Error.HostMemoryNotRegistered, "that memory is not registered")
-    device.races.host_uses(block, Extent("unregister", block.address, block.address + block.size))
-    device.wait()
+    device.wait()  # as an H100 does, even for work on other memory
     device.guard.refresh()  # the memory stays the program's
     device.memory.free(device.memory.registered.pop(address))
     device.memory.watch_registered()

@@ -12,7 +12,7 @@ from warplens.report import VERBS, Extent
 # Extents of one allocation, for each stream. These bound the cost of a launch.
 _MOST_KEPT, _MOST_KEPT_LARGE = 512, 64
 _LARGE_BITS = 4096  # bytes, which an extent with gaps takes to list what it has
-_DOES = VERBS | {"allocate": "allocates", "free": "frees", "unregister": "unregisters"}
+_DOES = VERBS | {"allocate": "allocates", "free": "frees"}
 _DOING = {
     "load": "reading", "store": "writing", "atomic": "updating", "allocate": "allocating",
     "free": "freeing",

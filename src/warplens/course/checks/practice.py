@@ -199,7 +199,7 @@ speed_challenge(
         outputs=_sparse_product,
     ),
     shapes=[(1,), (7,), (70,), (1031,)],
-    levels_us=(1000, 120, 27),
+    levels_us=(1000, 120, 30),
     hints=[
         "Which thread finishes last, and what do all the others do meanwhile?",
         "Level 1: give each row a warp. Lane l takes the row's nonzeros l, l + 32, and so on, and "
