@@ -284,7 +284,7 @@ def register(device: Device, address: Word, size: Word) -> None:
 
 @call("cudaHostUnregister")
 def unregister(device: Device, address: Word) -> None:
-    if not (block := device.memory.registered.get(address)):
+    if address not in device.memory.registered:
         raise CallFailed(Error.HostMemoryNotRegistered, "that memory is not registered")
     device.wait()  # as an H100 does, even for work on other memory
     device.guard.refresh()  # the memory stays the program's

@@ -61,7 +61,8 @@ void registered() {
     std::vector<int> small(N);
     cudaHostRegister(small.data(), BYTES, 0);
     cudaMemcpyAsync(a, small.data(), BYTES, cudaMemcpyHostToDevice, one);
-    cudaHostUnregister(small.data());  // no fault, as it waits
+    // No fault, as this waits.
+    cudaHostUnregister(small.data());
     char* mapped = (char*)mmap(nullptr, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
     cudaHostRegister(mapped, 1 << 16, 0);
     cudaMemcpyAsync(mapped, a, BYTES, cudaMemcpyDeviceToHost, one);  // released_too_early: unmapped
