@@ -33,8 +33,10 @@ def examined(body, block=256):
     ("body", "block", "cause"),
     [
         ("out[i] = in[t * n];", 256, Cause.COLUMN_WALK),
-        ("out[i] = in[x * n + y];", (16, 16), Cause.COLUMN_WALK),
-        ("out[i] = in[x * n + y];", (4, 4), Cause.NARROW_COLUMN_WALK),
+        ("out[x * n + y] = in[x * n + y];", (16, 16), Cause.COLUMN_WALK),
+        ("out[x * n + y] = in[x * n + y];", (4, 4), Cause.NARROW_COLUMN_WALK),
+        ("out[i] = in[x * n + y];", (16, 16), Cause.CORNER),
+        ("out[x * n + y] = in[i];", (4, 4), Cause.CORNER),
         ("out[i] = in[i * (n / 2)];", 256, Cause.UNUSED_BETWEEN),
         ("out[i] = in[6 * i];", 256, Cause.STRIDE),
         ("out[i] = in[y * n + x];", (2, 128), Cause.NARROW_BLOCK),

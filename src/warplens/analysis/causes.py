@@ -33,6 +33,11 @@ class Cause(Enum):
         "make the block 32 threads wide, and let threadIdx.x walk along a row: either alone leaves "
         "a warp spread over several rows",
     )
+    CORNER = (
+        COALESCING,
+        "the loads and the stores go in different directions, and no block shape suits both, so "
+        "turn the corner in shared memory: fill a tile by rows, and read it by columns",
+    )
     EXCHANGED_AXES = (
         COALESCING,
         "a warp lies down a column, in global memory as in the tile, so let threadIdx.x pick the "

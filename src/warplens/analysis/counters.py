@@ -129,6 +129,23 @@ def _ways(site: Site) -> float:
 
 
 def _why_sectors(report: Report, site: Site) -> Cause:
+    walks = Cause.COLUMN_WALK, Cause.NARROW_COLUMN_WALK
+    cause, is_load = _pattern(report, site), site.action == "load"
+    is_direct = not report.totals["shared_wavefronts"] and repeats(report, "load") < REREAD
+    if not (cause in walks and is_direct and report.block[1] > 1):
+        return cause
+    # If as many bytes go the other way along rows, exchanging x and y only moves the waste.
+    by_rows = sum(
+        other.count("bytes")
+        for other in report.sites
+        if other.space == "global" and (other.action == "load") != is_load
+        if _status(other) == OK or _pattern(report, other) not in walks
+    )
+    by_columns = report.totals[f"global_{site.action}_bytes"]
+    return Cause.CORNER if by_rows > _MOSTLY * by_columns else cause
+
+
+def _pattern(report: Report, site: Site) -> Cause:
     if site.is_data_addressed:
         return Cause.SCATTERED_ATOMICS if site.action == "atomic" else Cause.GATHER
     request, (width, height, depth) = site.worst, report.block
