@@ -10,6 +10,7 @@ from PIL import Image
 import warplens
 from warplens import Gemm, Kernel, Transpose, WarplensError, draw, run
 from warplens.notebook.draw import palette
+from warplens.notebook.draw.canvas import Canvas
 from warplens.notebook.draw.grid import rgb
 from warplens.notebook.draw.requests import _bank_legend, _wavefronts
 from warplens.notebook.draw.tile_phases import NOWHERE, Flow
@@ -134,6 +135,14 @@ def test_the_banks_legend_holds_only_what_is_drawn(sharing, stride, meanings):
     block = Block(kernel.xray(1, 32, [np.zeros(512, np.float32)], trace=0))
     legend = _bank_legend(block, list(block.requests("shared")))
     assert [re.split("[,:]", meaning)[0] for _, meaning in legend] == meanings
+
+
+@pytest.mark.parametrize(("warp", "last"), [(0, "← lane 31"), (31, "lane 31 →")])
+def test_a_stack_too_tall_for_numbers_names_lanes_beside_it(warp, last, monkeypatch):
+    written = []
+    monkeypatch.setattr(Canvas, "text", lambda _, x, y, words, *a, **k: written.append(words))
+    draw.banks(run(Kernel(TRANSPOSE), Transpose(N=32)), warp=warp)
+    assert last in written
 
 
 def test_a_wide_access_says_why_it_takes_several_wavefronts():

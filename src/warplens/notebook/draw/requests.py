@@ -334,6 +334,18 @@ def _bank_legend(block: Block, events: list[Event]) -> list[tuple[str, str]]:
     return entries + [(FAULT, "a conflict: it has to wait")] * any(len(g) > 1 for g in groups)
 
 
+def _name_lanes_beside(canvas: Canvas, rows: list[Wavefront], floor: float, height: float) -> None:
+    """Thin cells have no room for a number, so every fourth row names one, on its emptier side."""
+    for row in (*range(0, len(rows) - 2, 4), len(rows) - 1):
+        first, last, y = min(rows[row]), max(rows[row]), floor - (row + 0.5) * height
+        is_right = first + last < _BANKS
+        lane = rows[row][last if is_right else first][0]
+        if is_right and last < _BANKS - 3:
+            canvas.text(_START + (last + 1) * _COLUMN + 2, y, f"← lane {lane}", 10)
+        elif first >= 3:
+            canvas.text(_START + first * _COLUMN - 2, y, f"lane {lane} →", 10, align="right")
+
+
 def _draw_banks(canvas: Canvas, block: Block, event: Event, turn: str, is_quoted: bool) -> str:
     groups = _wavefronts(event, block.report.arrays[event.array].start)
     worst = max(map(len, groups))
@@ -378,6 +390,8 @@ def _draw_banks(canvas: Canvas, block: Block, event: Event, turn: str, is_quoted
         ],
         10 if all(len(lanes) < 10 for _, _, lanes, _ in cells) else 8,
     )
+    if height < _LEGIBLE_ROW:
+        _name_lanes_beside(canvas, [served for served, _ in rows], floor, height)
     canvas.labels((_START + (b + 0.5) * _COLUMN, floor + 9, str(b), MUTED) for b in range(_BANKS))
     canvas.text(LEFT, floor + 9, "banks", 11, MUTED)
     for row in {0, len(rows) - 1}:
