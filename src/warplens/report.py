@@ -99,6 +99,15 @@ class Finding:
     cause: str = ""  # finer than `kind`; code asks for this, and never reads the words
     locations: tuple[Location, ...] = ()  # `lines`, each with its file and its number there
 
+    @property
+    def title(self) -> str:
+        return self.kind.replace("_", " ").capitalize()
+
+    @property
+    def in_words(self) -> str:
+        """For a check's message. `str` begins with the kind as scripts and the manual spell it."""
+        return f"{self.title}: {self.message} {self.suggestion}".rstrip()
+
     def __str__(self) -> str:
         return f"{self.kind}: {self.message} {self.suggestion}".rstrip()
 

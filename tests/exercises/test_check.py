@@ -143,3 +143,9 @@ def test_a_fraction_is_cut_to_six_digits_unless_that_would_make_it_right():
         warplens.expect.number(1 / 3, 8, "share")
     with pytest.raises(WrongAnswer, match=r"should not be 8\.000001\.$"):
         warplens.expect.number(8.000001, 8, "share")
+
+
+def test_a_check_names_a_fault_in_words():
+    source = warplens.worked("03_1_tiled_gemm").source.replace("b_row < N && ", "")
+    with pytest.raises(warplens.WarplensError, match=r"\nOut of bounds: Line \d+ reads `B"):
+        warplens.expect.right(warplens.Kernel(source), warplens.Gemm(N=20))

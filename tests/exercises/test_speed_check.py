@@ -79,7 +79,7 @@ def test_the_clusters_last_level_needs_coalesced_loads(answers):
     [
         (("16 * vectors + thread < H * W", "false"), "H = 1, W = 1"),
         (("i < vectors;", "i < min(vectors, 100000);"), "Wrong at the timed size"),
-        ((MERGE, f"if (H < 2000) {MERGE} else counts[threadIdx.x] += own[threadIdx.x];"), "race"),
+        ((MERGE, f"if (H < 2000) {MERGE} else counts[threadIdx.x] += own[threadIdx.x];"), "Race"),
         (("int* counts", "float* counts"), "counts is an array of `int`"),
         (("__global__", "__constant__ char image[9];\n__global__"), "of `unsigned char`"),
         (("__global__", "__device__ unsigned char image[9];\n__global__"), "not `__device__`"),

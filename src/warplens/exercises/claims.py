@@ -176,9 +176,9 @@ def _causes(run: Run, hint: str) -> list[str]:
     finding = run.report.findings[0]
     advice = _on_the_index(finding)
     if not advice:
-        return [str(finding)]
+        return [finding.in_words]
     # A hint is about wrong numbers, and would mislead where there are none.
-    return [str(dataclasses.replace(finding, suggestion=advice)), "" if run.matches else hint]
+    return [dataclasses.replace(finding, suggestion=advice).in_words, "" if run.matches else hint]
 
 
 def _on_the_index(finding: Finding) -> str:

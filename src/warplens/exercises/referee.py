@@ -83,7 +83,7 @@ def _xray(bound: KernelLaunch, seed: int, sample: int | None) -> Report:
     """Raises at a fault, and leaves the arrays as they are."""
     report = backend.executor().xray(bound._replace(launch=bound.launch.on_copies()), seed, sample)
     if report.findings:
-        raise KernelFault(str(report.findings[0]))
+        raise KernelFault(report.findings[0].in_words)
     return report
 
 

@@ -73,8 +73,7 @@ def details(report: Report) -> Html:
 
 
 def finding_html(finding: Finding, colour: str = BAD) -> Html:
-    kind = finding.kind.replace("_", " ")
-    heading = f"✗ {kind.capitalize()}: " if colour == BAD else f"Advice ({kind}): "
+    heading = f"✗ {finding.title}: " if colour == BAD else f"Advice ({finding.title.lower()}): "
     advice = markup.advice(finding.suggestion)
     return note(colour, bold(heading), markup.prose(finding.message), advice)
 

@@ -54,7 +54,7 @@ def test_right_changes(body):
 @pytest.mark.parametrize(
     ("body", "hint"),
     [
-        (f"{INDEX} if (i < N) out[i] = in[i + 1] - in[i];", "out_of_bounds"),
+        (f"{INDEX} if (i < N) out[i] = in[i + 1] - in[i];", "Out of bounds"),
         (f"{INDEX} if (i < N - 1) out[i] = in[i] - in[i + 1];", "differ"),
         ("int i = threadIdx.x; if (i < N - 1) out[i] = in[i + 1] - in[i];", "never written"),
         (f"{INDEX} if (!i) for (; i < N - 1; ++i) out[i] = in[i + 1] - in[i];", "Share the work"),
@@ -80,7 +80,7 @@ def test_right_mirrors(solved, edited):
     [
         ("in[row * width", "in[row * height", "height = 16, width = 32"),
         ("row < height && col < width", "row * width + col < height * width", "width = 20"),
-        ("row < height && col < width", "col < width", "out_of_bounds"),
+        ("row < height && col < width", "col < width", "Out of bounds"),
         ("row < height && col < width", "row < width && col < height", "never written"),
     ],
 )
@@ -223,7 +223,7 @@ def test_right_tables(smooth, edited, edits):
         (("curve", "table"), "Keep the table `curve`"),
         (("weights[k]", "weights[4 - k]"), "is the sum of"),
         (("float sum", "int sum"), "as a float"),
-        (("if (i < N)", ""), "out_of_bounds"),
+        (("if (i < N)", ""), "Out of bounds"),
     ],
 )
 def test_wrong_tables(smooth, edited, rejects, edits, hint):

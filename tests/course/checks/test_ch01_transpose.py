@@ -81,7 +81,7 @@ def test_right_swaps(symmetric, edited):
             + ("+ tile[tx][ty]", "+ tile[ty][tx]"),
             "number of sectors",
         ),
-        (("__syncthreads();", ""), "race"),
+        (("__syncthreads();", ""), "Race"),
     ],
 )
 def test_wrong_swaps(symmetric, edited, rejects, edits, hint):
@@ -111,8 +111,8 @@ def test_right_rectangles(rectangle, edited, edits):
         ("out_row * rows", "out_row * cols", "rows = 32, cols = 96"),
         ("out_row < cols && out_col < rows", "out_row < rows && out_col < cols", "never written"),
         ("out_row < cols && out_col < rows", "in_row < rows && in_col < cols", "rows = 37"),
-        ("if (in_row < rows && in_col < cols)", "", "out_of_bounds"),
-        ("__syncthreads();", "", "race"),
+        ("if (in_row < rows && in_col < cols)", "", "Out of bounds"),
+        ("__syncthreads();", "", "Race"),
         ("TILE + 1", "TILE", "bank conflicts"),
         ("__shared__ int", "__shared__ float", "through a float"),
         ("= tile[tx][ty]", "= in[out_col * cols + out_row]", "number of sectors"),
@@ -135,8 +135,8 @@ def test_right_layouts(solved, edited, slot):
         ("row * 16 + col", "bank conflicts"),
         ("row * 18 + col", "bank conflicts"),
         ("row * 16 + col + row / 2", "bank conflicts"),
-        ("row * 16 + (col + row) % 8", "race"),
-        ("row * 33 + col", "out_of_bounds"),
+        ("row * 16 + (col + row) % 8", "Race"),
+        ("row * 33 + col", "Out of bounds"),
     ],
 )
 def test_wrong_layouts(solved, edited, rejects, slot, hint):

@@ -30,7 +30,7 @@ def test_right_products(matvec, edited, edits):
     [
         (("row * N", "row * M"), "M = 37, N = 70"),
         (("row < M", "row < N"), "M = 37, N = 70"),
-        (("if (row < M)", ""), "out_of_bounds"),
+        (("if (row < M)", ""), "Out of bounds"),
         (("blockDim.x", "64"), "M = 192"),
         (("y[row] = sum", "y[row] += sum"), "Wrong"),
         (("float sum = 0.0f", "float& sum = y[row] = 0.0f"), "Sum in a register"),

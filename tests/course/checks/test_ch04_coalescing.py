@@ -58,7 +58,7 @@ def test_soa_however_it_is_written(box_areas):
     ("edit", "hint"),
     [
         (("boxes + N;", "boxes + 1;"), "left come first"),
-        (("if (i < N)", ""), "out_of_bounds"),
+        (("if (i < N)", ""), "Out of bounds"),
         (("blockIdx.x * blockDim.x + threadIdx.x", "threadIdx.x * gridDim.x + blockIdx.x"), "25%"),
         (("if (i < N)", "if (i < N && boxes[4 * N + i] >= 0)"), "only the fields"),
     ],
@@ -159,9 +159,9 @@ def test_converters(to_soa):
 @pytest.mark.parametrize(
     ("edit", "hint"),
     [
-        (("__syncthreads();", ""), "race"),
+        (("__syncthreads();", ""), "Race"),
         (("3 * first + j < 3 * N", "first + threadIdx.x < N"), "N = 300"),
-        (("if (3 * first + j < 3 * N)", ""), "out_of_bounds"),
+        (("if (3 * first + j < 3 * N)", ""), "Out of bounds"),
         (("staged[3 * threadIdx.x + field]", "points[3 * i + field]"), "uses 33%"),
         (
             ("[3 * BLOCK]", "[4 * BLOCK]", "[j]", "[j / 3 * 4 + j % 3]", "[3 * thr", "[4 * thr"),

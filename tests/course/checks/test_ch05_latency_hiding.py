@@ -103,8 +103,8 @@ def test_ilp_that_is_missing_or_faulty(solved, edited, rejects):
     rejects("5.4", edited(mine, "LOADS 4", "LOADS 3"), saying="stores one is 3;")
     rejects("5.4", squares(BY_FOURS), saying="no element was written")
     rejects("5.4", squares(ADJACENT), saying="no longer coalesced")
-    rejects("5.4", edited(mine, "i += LOADS * stride", "i += stride"), saying="race|times that")
-    rejects("5.4", edited(mine, "= i + k * stride < n ?", "= i < n ?"), saying="out_of_bounds")
+    rejects("5.4", edited(mine, "i += LOADS * stride", "i += stride"), saying="Race|times that")
+    rejects("5.4", edited(mine, "= i + k * stride < n ?", "= i < n ?"), saying="Out of bounds")
 
 
 NAMED_HUNTS = """#define HUNTS 4
@@ -124,7 +124,7 @@ def test_hunts_at_once(solved, starter, edited, rejects):
     rejects("5.4b", edited(mine, "HUNTS 4", "HUNTS 2"), saying="in flight is 2;")
     unrolled = edited(starter(CHAPTER, "hunts"), "    for (int k", "#pragma unroll\nfor (int k")
     rejects("5.4b", unrolled, saying="in flight is 1;")
-    rejects("5.4b", warplens.Kernel(NAMED_HUNTS.replace("n - 1", "n")), saying="out_of_bounds")
+    rejects("5.4b", warplens.Kernel(NAMED_HUNTS.replace("n - 1", "n")), saying="Out of bounds")
 
 
 needs_nvcc = pytest.mark.skipif(not can_compile_programs(), reason="needs nvcc and g++")

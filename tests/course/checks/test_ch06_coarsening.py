@@ -68,11 +68,11 @@ def test_ways_to_guard(stacked, edited, edit):
 @pytest.mark.parametrize(
     ("edit", "hint"),
     [
-        ((GUARD_A, "(first_row < M && start + tx < K)"), "out_of_bounds"),
-        ((GUARD_A, "(row < M)"), "out_of_bounds"),
+        ((GUARD_A, "(first_row < M && start + tx < K)"), "Out of bounds"),
+        ((GUARD_A, "(row < M)"), "Out of bounds"),
         ((GUARD_A, "(first_row + 3 * TILE < M && start + tx < K)"), "must reach its tile"),
-        (("start + ty < K && col < N", "start + ty < K"), "out_of_bounds"),
-        (("start + ty < K && col < N", "col < N"), "out_of_bounds"),
+        (("start + ty < K && col < N", "start + ty < K"), "Out of bounds"),
+        (("start + ty < K && col < N", "col < N"), "Out of bounds"),
         (("float sums", "if (col >= N) return; float sums"), "N = 53"),
         (("float b = Bs[k][tx]", "float b = B[min(start + k, K - 1) * N + col % N]"), "reads"),
         (("FACTOR 4", "FACTOR 1"), "not coarsened"),
@@ -104,8 +104,8 @@ def test_ways_to_coarsen_the_transpose(coarse_transpose, edited, edit):
     ("edit", "hint"),
     [
         ((ROW, "ty + c * COARSE_FACTOR"), "rows = 64"),
-        (("top + y < rows", "top + ty < rows"), "out_of_bounds"),
-        (("__syncthreads();", ""), "race"),
+        (("top + y < rows", "top + ty < rows"), "Out of bounds"),
+        (("__syncthreads();", ""), "Race"),
         (("TILE + 1", "TILE"), "bank conflicts"),
         (("= tile[tx][y]", "= in[(top + tx) * cols + left + y]"), "of the bytes"),
         (("FACTOR 4", "FACTOR 1"), "not coarsened"),

@@ -115,8 +115,8 @@ def test_the_check_leads_down_the_list(solved, starter, edited, rejects):
 
 def test_faulty_filters(solved, edited, rejects):
     mine = solved(CHAPTER, "filter_rows")
-    rejects("7.4", edited(mine, "i < TILE_COLS + TAPS", "i < TILE_COLS"), saying="uninitialized")
-    rejects("7.4", edited(mine, "__syncthreads();", ""), saying="race")
+    rejects("7.4", edited(mine, "i < TILE_COLS + TAPS", "i < TILE_COLS"), saying="Uninitialized")
+    rejects("7.4", edited(mine, "__syncthreads();", ""), saying="Race")
     rejects(
         "7.4",
         edited(mine, "start + i < cols", "row * cols + start + i < rows * cols"),

@@ -52,7 +52,7 @@ def test_register_tiles(solved, edited, edits):
     ("edits", "saying"),
     [
         ((TERM, "p[i] * q[j]"), "indices"),
-        (("/ 16 * 6", "/ 8 * 6", "% 16 * 4", "% 8 * 4"), "out_of_bounds|uninitialized"),
+        (("/ 16 * 6", "/ 8 * 6", "% 16 * 4", "% 8 * 4"), "Out of bounds|Uninitialized"),
         (("row < M && col < N", "row < M"), "M = 53"),
         (("q[j])", "((volatile float*)Qs[k])[patch_col + j])"), "shared reads"),
         (("sum[i][j] +=", "sum[(i + K / 999) % 6][j] +="), "local memory"),
@@ -80,8 +80,8 @@ def test_vector_loads_repaired(solved, edited, test):
 @pytest.mark.parametrize(
     ("edits", "saying"),
     [
-        ((WIDTH_TEST, "col + 4 > cols"), "misaligned"),
-        ((WIDTH_TEST, "(row * cols) % 4"), "out_of_bounds|race"),
+        ((WIDTH_TEST, "col + 4 > cols"), "Misaligned"),
+        ((WIDTH_TEST, "(row * cols) % 4"), "Out of bounds|Race"),
         ((WIDTH_TEST, "cols % 2"), "cols = 130"),
         ((WIDTH_TEST, "true"), "keep the 16-byte"),
         ((WIDTH_TEST, "cols % 128"), "132 columns"),
@@ -107,9 +107,9 @@ def test_double_buffers_repaired(solved, starter, edited):
 @pytest.mark.parametrize(
     ("edits", "saying"),
     [
-        (("float sum", "float unused, sum"), "race"),
-        ((BARRIER, "", END, END + BARRIER), "race|uninitialized"),
-        ((BARRIER, "__syncwarp();"), "race|uninitialized"),
+        (("float sum", "float unused, sum"), "Race"),
+        ((BARRIER, "", END, END + BARRIER), "Race|Uninitialized"),
+        ((BARRIER, "__syncwarp();"), "Race|Uninitialized"),
         ((END, END + BARRIER), "one barrier per phase"),
         (("chunk[buffer][i]", "weights[first + i]"), "each weight once"),
         (("[2]", "[9]", "buffer ^= 1", "buffer++", "buffer ^ 1", "buffer + 1"), "in turn"),
@@ -160,7 +160,7 @@ def test_three_parts(solved, edited, edits):
         (("rest - second", "0.0f"), "add up"),
         (("small[i] = rest - second;", ""), "never written"),
         (("big[i] = first", "big[i] = second", "middle[i] = second", "middle[i] = first"), "more"),
-        (("i >= n", "i > n"), "out_of_bounds"),
+        (("i >= n", "i > n"), "Out of bounds"),
     ],
 )
 def test_three_wrong_parts(solved, edited, rejects, edits, saying):

@@ -58,8 +58,8 @@ def test_split_k(solved, edited, loop):
         ((LOOP, EVEN), "every k used once"),
         ((LOOP, "int k = 0; k < K && blockIdx.z == 0; k++"), "equal share"),
         ((LOOP, REST_TO_THE_LAST), "Spread the remainder"),
-        (("float sum", "if (first == last) return; float sum"), "empty|uninitialized"),
-        (("X[k * M + row]", "X[k * N + row]"), "not square|out_of_bounds"),
+        (("float sum", "if (first == last) return; float sum"), "empty|Uninitialized"),
+        (("X[k * M + row]", "X[k * N + row]"), "not square|Out of bounds"),
     ],
 )
 def test_split_k_gone_wrong(solved, edited, rejects, edits, saying):
@@ -98,7 +98,7 @@ def test_another_layout(solved, edited, edits):
         (("fence_async_proxy();", ""), r"(?s)proxy fence.*fence_async_proxy\(\)"),
         (("wgmma_commit();", ""), r"wgmma_commit\(\)"),
         (("wgmma_fence();", ""), "requires wgmma_fence"),
-        (("__syncthreads();", ""), "race|uninitialized"),
+        (("__syncthreads();", ""), "Race|Uninitialized"),
         ((SECOND, "", "wgmma_wait(d);", f"wgmma_wait(d); {BY_HAND}"), "all the multiplying"),
     ],
 )
@@ -159,7 +159,7 @@ def test_a_thin_product_with_no_shuffle():
         ((ALONG_K, "int k = lane; k < K && lane < 8; k += 8"), "number of requests"),
         (("offset > 0", "offset > 1"), "all 32 lanes"),
         (("t * N + row", "row * TOKENS + t"), "a row of N elements"),
-        (("if (lane == 0) ", ""), "race"),
+        (("if (lane == 0) ", ""), "Race"),
         (("float sum", "if (lane >= K) return; float sum"), "must still join in|shuffle"),
     ],
 )

@@ -56,7 +56,7 @@ def expect_right_program(answer: object) -> None:
 
     if report.findings:
         first = report.findings[0]
-        raise expect.WrongAnswer("\n".join([str(first), *report.quoted(first)]))
+        raise expect.WrongAnswer("\n".join([first.in_words, *report.quoted(first)]))
     expect.that(
         len(tables) == len(cases) and report.exit_status == 0,
         f"The program ended inside distance_table. {report.stderr[-300:]}".rstrip(),

@@ -60,7 +60,7 @@ def expect_ordered_pipeline(answer: object) -> str:
             "too early. The host must wait too.",
         )
         # The finding's own words would name the caller's lines, which the student cannot see.
-        said = _UNORDERED if first.kind == "race" else str(first)
+        said = _UNORDERED if first.kind == "race" else first.in_words
         raise expect.WrongAnswer("\n".join([said, *report.quoted(first)]))
     expect.that(
         len(samples) == chunk * chunks and report.exit_status == 0,

@@ -85,7 +85,7 @@ def delete_the_second_barrier(one_barrier: object, lines: object) -> str:
             f"At N = {size} there is one phase, which needs no second barrier, yet the kernel "
             f"fails. {'Keep the first barrier' if is_race else 'Change only the second barrier'}, "
             "and leave all the rest as it was.\n"
-            f"{run.report.findings[0] if run.report.findings else run.verdict}",
+            f"{run.report.findings[0].in_words if run.report.findings else run.verdict}",
         )
     ragged = expect.xray(one_barrier, gemm, N=2 * tile + 3)
     if not ragged.report.findings:
@@ -94,7 +94,7 @@ def delete_the_second_barrier(one_barrier: object, lines: object) -> str:
         spaces = {ragged.report.arrays[a.array].space for a in finding.accesses if a.array}
         expect.that(
             finding.kind == Kind.RACE and spaces == {"shared"},
-            f"The kernel has another fault besides the race on its tiles.\n{finding}",
+            f"The kernel has another fault besides the race on its tiles.\n{finding.in_words}",
         )
     _expect_right_but_for_the_race(one_barrier, tile)
     _expect_colliding(lines, ragged)

@@ -317,7 +317,7 @@ _SPLIT = Problem(
 def three_parts(split: object) -> str:
     run = expect.xray(split, _SPLIT, seed=1)
     for finding in run.report.findings[:1]:
-        raise expect.WrongAnswer(str(finding))
+        raise expect.WrongAnswer(finding.in_words)
     (x,), parts = run.inputs.values(), list(run.outputs.items())
 
     def everywhere(holds: Any, complaint: str) -> None:
