@@ -222,13 +222,14 @@ def test_both_back_ends_agree(name, backend, monkeypatch):
             "cudaMemcpy(y, x, 4, cudaMemcpyHostToDevice); twice<<<4, 256>>>(x, y, N);",
             "line 6 copies",
         ),
-        ("float* own = (float*)malloc(N); twice<<<4, 256>>>(x, y, N);", "line 6 allocates"),
+        ("float* own = (float*)malloc(4 * N); twice<<<4, 256>>>(x, y, N);", "line 6 allocates"),
         ("float own[4];\ntwice<<<4, 256>>>(own, y, N);", "line 7 passes memory of the host's"),
         ("twice<<<4, 256>>>(x, y, N);\ncublasHandle_t h;", "line 7: error"),
         (
-            "int n; cudaOccupancyMaxActiveBlocksPerMultiprocessor(&n, twice, 256, 0);",
-            "line 6 uses cudaOccupancyMaxActiveBlocksPerMultiprocessor, which is not available",
+            "twice<<<4, 256>>>(x, y, N); float* p; cudaMallocHost(&p, 4);",
+            "line 6 uses cudaMallocHost, which is not available",
         ),
+        ("std::vector<int> v(N); twice<<<4, 256>>>(x, y, N);", "vector of more than 64"),
         (
             "cudaDeviceProp p; twice<<<p.major, 256>>>(x, y, N);",
             "line 6 uses cudaDeviceProp::major",
@@ -262,6 +263,120 @@ def test_what_it_cannot_do_is_named_by_line(body, said):
 def test_a_mistake_is_refused(body, said):
     with pytest.raises(WarplensError, match=said):
         warplens.run(solving(body), scaling(extent=lambda N: N))
+
+
+SUM_ROWS = """\
+#include <vector>
+__global__ void sum(const float* input, float* output, const size_t* sides) {
+    size_t row = blockIdx.x;
+    output[row] = 0;
+    for (size_t k = 0; k < sides[1]; ++k) output[row] += input[row * sides[1] + k];
+}
+extern "C" void solution(const float* input, float* output, const size_t* shape, size_t ndim) {
+    BODY
+}"""
+DOWNLOAD = "cudaMemcpy(own, shape, 8 * ndim, cudaMemcpyDeviceToHost);"
+START = "sum<<<own[0], 1>>>(input, output, shape);"
+READINGS = [
+    f"const size_t* own = shape; {START}",
+    f"size_t own[8]; {DOWNLOAD} {START}",
+    f"size_t* own = new size_t[ndim]; {DOWNLOAD} {START} delete[] own;",
+    f"size_t* own = (size_t*)malloc(8 * ndim); {DOWNLOAD} {START} free(own);",
+    f"std::vector<size_t> own(ndim); {DOWNLOAD.replace('own', 'own.data()')} {START}",
+    "std::vector<size_t> own{shape[0], shape[1]}; size_t* held; cudaMalloc(&held, 16);"
+    "cudaMemcpy(held, shape, 16, cudaMemcpyHostToDevice); sum<<<own[0], 1>>>(input, output, held);",
+]
+
+
+def summing(shape=lambda rng, *sides: sides):
+    return Problem(
+        "Row sums",
+        sizes={"M": 7, "N": 5, "ndim": 2},
+        inputs=lambda random, rng, M, N: {"x": random(M, N), "shape": shape(rng, M, N)},
+        outputs=lambda x: {"y": x.sum(1)},
+    )
+
+
+@pytest.mark.parametrize("body", READINGS)
+def test_a_function_may_read_its_shape(body):
+    kernel = Kernel(SUM_ROWS.replace("BODY", body))
+    for rows in (7, 9):
+        run = warplens.run(kernel, summing(), M=rows)
+        assert run.ok and run.plan.grid[0] == rows and not kernel.notices
+    sums = np.zeros(3, np.float32)
+    kernel.launch(np.ones((3, 4), np.float32), sums, np.uint64([3, 4]), 2)
+    assert sums.tolist() == [4, 4, 4]
+
+
+def test_xray_takes_the_shape_from_a_file(tmp_path, capsys):
+    (file := tmp_path / "sum.cu").write_text(SUM_ROWS.replace("BODY", READINGS[1]))
+    np.save(sides := tmp_path / "sides.npy", np.uint64([3, 4]))
+    given = [f"-a{one}" for one in (f"shape={sides}", "ndim=2", "input=3x4", "output=3")]
+    assert main(["xray", str(file), *given, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["grid"] == [3, 1, 1]
+
+
+def test_a_shape_is_not_read_where_its_value_is_unknown():
+    with pytest.raises(WarplensError, match="writes to `shape`"):
+        source = SUM_ROWS.replace("BODY", f"size_t* own = shape; own[1] = 1; {START}")
+        warplens.run(Kernel(source.replace("const size_t* shape", "size_t* shape")), summing())
+    with pytest.raises(WarplensError, match="line 8 reads shape after a launch may have written"):
+        body = f"cudaMemset((void*)shape, 0, 4); {READINGS[1]}"
+        warplens.run(Kernel(SUM_ROWS.replace("BODY", body)), summing())
+    with pytest.raises(WarplensError, match="must follow from the sizes"):
+        drawn = summing(lambda rng, M, N: [M, rng.integers(1 << 30)])
+        warplens.run(Kernel(SUM_ROWS.replace("BODY", READINGS[0])), drawn)
+
+
+def test_a_function_may_ask_for_occupancy():
+    body = """int blocks, grid, threads;
+        cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, twice, 128, 40000);
+        twice<<<blocks, 128>>>(x, y, N);
+        cudaOccupancyMaxPotentialBlockSize(&grid, &threads, twice);
+        twice<<<grid, threads>>>(x, y, N);
+        cudaOccupancyMaxPotentialBlockSize(&grid, &threads, times<float, 1, false>, 0, 0);
+        twice<<<grid, threads>>>(x, y, N);"""
+    plan = make_plan(solving(body, TEMPLATE).sibling("twice"), scaling(), {})
+    fitting = warplens.occupancy(registers=16, threads=128, shared_bytes=40000).blocks_per_sm
+    shapes = [(stage.grid[0], stage.block[0]) for stage in plan.stages]
+    assert shapes == [(fitting, 128), (2 * 132, 1024), (8 * 132, 256)]
+
+
+@pytest.mark.parametrize("block", ["TILE, 4", "TILE / 2, TILE / 2"])
+def test_a_block_that_does_not_fill_its_tile_is_named_at_a_sampled_size(block):
+    function = f"""void launch(const float* in, float* out, int N) {{
+        tiled_transpose<<<dim3(N / TILE, N / TILE), dim3({block})>>>(in, out, N); }}"""
+    source = Source.of(warplens.worked("01_3_tiled_transpose").source).main_text
+    if "4" not in block:  # a square of threads reads only what it wrote, unless it looks further
+        source = source.replace("tile[tx][ty];", "tile[tx][ty] + 0 * tile[TILE - 1][ty];")
+    run = warplens.run(Kernel(source + function), Transpose(1024), sample=4)
+    assert run.report.findings and run.better_launch.block == (32, 32, 1)
+
+
+def test_a_sum_on_garbage_is_not_taken_for_blocks_that_overlap():
+    run = warplens.run(Kernel(TWICE.replace("] = 2", "] += 2")), scaling(extent=lambda N: N))
+    assert "builds on garbage" in run.verdict and not run.notes
+
+
+def test_a_grid_that_lies_the_wrong_way_fails_at_the_ragged_size():
+    source = Source.of(warplens.worked("01_1_direct_transpose").source).main_text
+    function = """void launch(const float* in, float* out, int rows, int cols) {
+        dim3 grid((rows + 31) / 32, (cols + 31) / 32);
+        direct_transpose<<<grid, dim3(32, 32)>>>(in, out, rows, cols); }"""
+    tuned = warplens.tune(
+        Kernel("#define UNUSED 1\n" + source + function), Transpose(64), UNUSED=[1]
+    )
+    assert [one.failure for one in tuned.dropped] == ["wrong at a ragged size"]
+
+
+def test_host_code_that_cannot_be_a_launch_function_says_what_it_lacks():
+    with pytest.raises(WarplensError, match="has no kernel"):
+        Kernel('extern "C" void solve(const float* x, float* y, int N) { cudaMemset(y, 0, N); }')
+    misnamed = Kernel(TRANSPOSE + LAUNCH.replace("launch", "start"))
+    assert "call that function launch" in misnamed.notices[0]
+    with pytest.raises(WarplensError, match="declare it as `const int threads`"):
+        kernel = solving("int threads = 256; twice<<<4, threads>>>(x, y, N);")
+        warplens.run(kernel, scaling(), threads=512)
 
 
 def test_a_problems_scratch_is_there_for_a_function_that_names_it():

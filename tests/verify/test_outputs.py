@@ -174,12 +174,27 @@ def test_reading_and_printing_a_result_runs_no_kernel(tiled, edited, monkeypatch
     assert times[1].run.ok and times[1].prediction.ms and table.fastest == "recorded"
 
 
+def test_a_nan_that_is_missing_is_not_laid_on_the_kernels_numbers():
+    assert "(some should be NaN)" in warplens.run(each("x[i]"), problem(np.sqrt)).verdict
+
+
+def test_the_rounding_of_halves_asks_for_a_wider_tolerance():
+    kernel = warplens.Kernel("""#include <cuda_fp16.h>
+        __global__ void seventh(const half* x, half* y, int N) {
+            int i = blockIdx.x * blockDim.x + threadIdx.x;
+            if (i < N) y[i] = __hmul(x[i], __float2half(0.1f)); }""")
+    assert "tolerance=0.004" in warplens.run(kernel, problem(lambda x: x * 0.1)).verdict
+    assert warplens.run(kernel, problem(lambda x: x * 0.1, tolerance=0.004)).ok
+
+
 @pytest.mark.parametrize(
     ("value", "reference", "is_rounding"),
     [
         ("x[i] * 0.1f * 3", lambda x: np.nextafter(x * 0.1 * 3, 9, dtype=np.float32), True),
         ("x[i] * 0.301f", lambda x: x * 0.3, False),
         ("x[i] + 8000001", lambda x: x + 8_000_000, False),
+        ("x[i] * 1e36f / 7", lambda x: x.astype(float) * 1e36 / 7, True),
+        ("x[i] * 1.001e36f", lambda x: x.astype(float) * 1e36, False),
     ],
 )
 def test_an_error_as_small_as_rounding_asks_for_a_tolerance(value, reference, is_rounding):

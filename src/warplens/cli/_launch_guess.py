@@ -13,6 +13,7 @@ import numpy as np
 from warplens import limits
 from warplens.cards import WARP
 from warplens.compiler import Compiled, Parameter
+from warplens.compiler.launch_function import SHAPE
 from warplens.errors import LimitError, WarplensError
 from warplens.launch import KernelLaunch, bind
 from warplens.runtime import launch_function
@@ -46,11 +47,17 @@ def guess_call(kernel: Kernel, given: dict[str, str], seed: int) -> Guess:
     usual = _SIDE_BY_AXES[max(_axes(code), min(len(size_names), 2))]
     side = max(int(max((values[n] for n in size_names if n in values), default=usual)), 1)
     values |= _other_numbers(function, given, side, guesses)
-    call = launch_function.call(code, [values.get(p.name, p.name) for p in function.parameters])
+    rng, pointers = np.random.default_rng(seed), [p for p in function.parameters if p.is_pointer]
+    arrays = {
+        p.name: read_array(p, given[p.name], rng)
+        for p in pointers
+        if p.name == SHAPE and SHAPE in given
+    }
+    args = [values.get(p.name, p.name) for p in function.parameters]
+    call = launch_function.call(code, args, lambda: arrays.get(SHAPE))
     if not call.steps:
         raise WarplensError(f"`{function.name}` launches nothing. Set its sizes with -a.")
-    rng, arrays = np.random.default_rng(seed), {}
-    for declared in call.pointers:
+    for declared in (one for one in pointers if one.name not in arrays):
         pointer = Parameter(declared.name, call.type_of(declared.name))
         if pointer.name in given:
             arrays[pointer.name] = read_array(pointer, given[pointer.name], rng)

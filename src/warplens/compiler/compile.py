@@ -33,6 +33,7 @@ from warplens.source.declarations import Function
 Homes = tuple[tuple[tuple[str, int], int], ...]
 
 HOST_CODE_LEFT_OUT = "This source has host code. Only its kernels are used."
+_NAME_IT = " For its <<< >>> to count, call that function launch, solve or solution."
 _PTX_ONLY = XRAY_ARCH.replace("sm_", "compute_")  # for this target, no assembler runs
 _MOST_MISSING_HEADERS = 24
 _NVIDIAS_HEADER = re.compile(r"(?:cuda_\w+|mma|cooperative_groups)\.h|cuda/[\w/]+")
@@ -288,7 +289,8 @@ class _Unit:
         self.code = host_code.without_host_code(before, " ".join(roots))
         self._host_code_dropped = True
         if not self._is_launched and fingerprint.tokens(self.code) != fingerprint.tokens(before):
-            self.notices.append(HOST_CODE_LEFT_OUT)
+            is_misnamed = self.parsed.launches and not self.parsed.has_main
+            self.notices.append(HOST_CODE_LEFT_OUT + (_NAME_IT if is_misnamed else ""))
 
     def attempt(self, code: str, *expressions: str) -> Output:
         define_lines = "".join(f"#define {name} {value}\n" for name, value in self.macros)
@@ -393,6 +395,8 @@ def _is_readable(header: str, arch: str, compiler: Compiler) -> bool:
 
 def _kernel_names(unit: _Unit) -> list[str]:
     kernels = unit.parsed.kernels
+    if not kernels and "__global__" not in unit.code and host_code.host_functions(unit.code):
+        return []  # the compiler would complain of those functions instead
     written = [kernel for kernel in kernels if kernel.is_spelled_out]
     if len(written) == 1 and not written[0].is_template:
         return [written[0].name]

@@ -59,9 +59,18 @@ template <class F> WL_CALL wl__FuncSetAttribute(F, wl__FuncAttribute which, int 
     return wl__Success;
 }
 
+// For each question about occupancy so far, the blocks per SM and their threads. A new question
+// ends the run, which then starts again with one more answer.
+__device__ int wl_answers[WL_MOST_QUESTIONS][2];
+
 namespace wl_ {
 typedef unsigned long long Word;
-__device__ Word allocations;
+__device__ Word allocations, questions, heap_used, heap[WL_HEAP_BYTES / 8];
+
+// One of the function's variables, or `shape`; and not an array on the device.
+static __device__ inline bool is_readable(const void* p) {
+    return (Word)p < WL_FIRST_ARRAY - WL_SPACING;
+}
 
 static __device__ inline void data(const void* start, size_t bytes) {
     for (size_t done = 0; done < bytes; done += 8) {
@@ -97,9 +106,12 @@ WL_CALL fill(int line, void* to, int byte, size_t bytes, wl__Stream_t = 0) {
 }
 WL_CALL copy(int line, void* to, const void* from, size_t bytes, wl__MemcpyKind kind,
              wl__Stream_t = 0) {
-    bool is_own = (Word)from < WL_FIRST_ARRAY - WL_SPACING;  // a variable of the function's
-    if (is_own && bytes <= WL_MOST_UPLOADED
-        && (kind == wl__MemcpyHostToDevice || kind == wl__MemcpyDefault)) {
+    bool is_either = kind == wl__MemcpyDefault;
+    if (is_readable(from) && is_readable(to) && (is_either || kind == wl__MemcpyDeviceToHost)) {
+        WL_RECORD("download %d %llu", line, (Word)from);
+        for (size_t i = 0; i < bytes; ++i) ((char*)to)[i] = ((const char*)from)[i];
+    } else if (is_readable(from) && bytes <= WL_MOST_UPLOADED
+               && (is_either || kind == wl__MemcpyHostToDevice)) {
         data(from, bytes);
         WL_RECORD("upload %d %llu %llu", line, (Word)to, (Word)bytes);
     } else {
@@ -110,13 +122,56 @@ WL_CALL copy(int line, void* to, const void* from, size_t bytes, wl__MemcpyKind 
 }
 WL_CALL to_symbol(int line, const char* symbol, const void* from, size_t bytes, size_t offset = 0,
                   wl__MemcpyKind = wl__MemcpyDefault, wl__Stream_t = 0) {
-    if ((Word)from < WL_FIRST_ARRAY - WL_SPACING) data(from, bytes);
+    if (is_readable(from)) data(from, bytes);
     WL_RECORD("symbol %d %llu %llu %llu %s", line, (Word)from, (Word)bytes, (Word)offset, symbol);
     return wl__Success;
 }
 static __device__ inline void stop(int line) { WL_RECORD("stop %d", line); }
 
-static __device__ inline void* host_memory(int line) { WL_RECORD("host %d", line); return nullptr; }
+// It tries blocks of `least` threads and more, and picks the size that puts most threads on an SM.
+template <class... A>
+__device__ int* ask(int line, void (*stub)(A...), int least, int most, size_t shared) {
+    stub(A{}...);
+    WL_RECORD("occupancy %d %d %d %llu", line, least, most, (Word)shared);
+    return wl_answers[questions++];
+}
+template <class... A>
+WL_CALL resident(int line, int* blocks, void (*stub)(A...), int threads, size_t shared) {
+    *blocks = ask(line, stub, threads, threads, shared)[0];
+    return wl__Success;
+}
+template <class... A> WL_CALL best_block(int line, int* grid, int* threads, void (*stub)(A...),
+                                         size_t shared = 0, int most = 0) {
+    int* answer = ask(line, stub, 1, most && most < 1024 ? most : 1024, shared);
+    *grid = answer[0] * WL_SMS, *threads = answer[1];
+    return wl__Success;
+}
+
+// Enough for a few sizes and strides. It is never freed.
+static __device__ inline void* host_memory(int line, size_t bytes, size_t times = 1) {
+    Word start = heap_used;
+    if ((heap_used += (bytes * times + 7) / 8) > WL_HEAP_BYTES / 8) WL_RECORD("host %d", line);
+    return heap + start;
+}
+struct New { int line; };
+template <class T> struct vector {
+    T items[WL_VECTOR_ITEMS];
+    size_t count = 0;
+    __device__ vector() {}
+    __device__ vector(std::initializer_list<T> all) { for (T one : all) push_back(one); }
+    __device__ explicit vector(size_t n, T value = T()) { while (count < n) push_back(value); }
+    template <class U> __device__ vector(U* from, U* end) { while (from < end) push_back(*from++); }
+    __device__ void push_back(T value) {
+        // It has no line to name, as NVRTC 12 lacks __builtin_LINE.
+        if (count == WL_VECTOR_ITEMS) WL_RECORD("vector 0 %d", WL_VECTOR_ITEMS);
+        items[count++] = value;
+    }
+    __device__ size_t size() const { return count; }
+    __device__ T* data() const { return (T*)items; }
+    __device__ T* begin() const { return data(); }
+    __device__ T* end() const { return data() + count; }
+    __device__ T& operator[](size_t i) const { return data()[i]; }
+};
 
 // What error checks and sums of sizes take from the standard library.
 struct Stream {
@@ -157,6 +212,12 @@ template <class T, class U> __device__ double pow(T x, U y) {
 template <class T> __device__ void swap(T& a, T& b) { T held = a; a = b; b = held; }
 }
 
+__device__ inline void* operator new[](size_t bytes, wl_::New at) {
+    return wl_::host_memory(at.line, bytes);
+}
+
+#define wl__OccupancyMaxActiveBlocksPerMultiprocessor(...) wl_::resident(__LINE__, __VA_ARGS__)
+#define wl__OccupancyMaxPotentialBlockSize(...) wl_::best_block(__LINE__, __VA_ARGS__)
 #define wl__Malloc(...) wl_::allocate(__LINE__, #__VA_ARGS__, __VA_ARGS__)
 #define wl__MallocAsync wl__Malloc
 #define wl__Free(...) wl_::release(__LINE__, __VA_ARGS__)
@@ -168,7 +229,7 @@ template <class T> __device__ void swap(T& a, T& b) { T held = a; a = b; b = hel
 #define wl__MemcpyToSymbol(symbol, ...) wl_::to_symbol(__LINE__, #symbol, __VA_ARGS__)
 #define wl__MemcpyToSymbolAsync wl__MemcpyToSymbol
 #define wl_exit(...) wl_::stop(__LINE__)
-#define wl_malloc(...) wl_::host_memory(__LINE__)
+#define wl_malloc(...) wl_::host_memory(__LINE__, __VA_ARGS__)
 #define wl_fprintf(file, ...) printf(__VA_ARGS__)
 #define wl_fflush(file) 0
 #define wl_puts(words) printf("%s\n", words)

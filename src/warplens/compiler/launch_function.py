@@ -25,6 +25,8 @@ ENTRY = "warplens_launch"
 # The function gets addresses at which there is no memory, so far apart that each names its array.
 FIRST_ARRAY, FIRST_ALLOCATION, SPACING = 1 << 60, 1 << 61, 1 << 44
 _MOST_UPLOADED = 1024  # bytes; they travel as a kernel's argument
+SHAPE = "shape"  # the one array that a function may read, as on Tensara
+ANSWERS, MOST_QUESTIONS = "wl_answers", 16
 
 PRELUDE = (
     f"#define WL_SMS {H100.sms}\n#define WL_SHARED_BYTES {H100.shared_per_block}\n"
@@ -32,6 +34,8 @@ PRELUDE = (
     f"#define WL_SPACING {SPACING}ull\n#define WL_MOST_UPLOADED {_MOST_UPLOADED}\n"
     f"#define WL_SM_THREADS {H100.threads_per_sm}\n#define WL_SM_BLOCKS {H100.blocks_per_sm}\n"
     f"#define WL_SM_SHARED_BYTES {H100.shared_per_sm}\n"
+    f"#define WL_MOST_QUESTIONS {MOST_QUESTIONS}\n#define WL_HEAP_BYTES {_MOST_UPLOADED}\n"
+    "#define WL_VECTOR_ITEMS 64\n"
 ) + Path(__file__).with_suffix(".h").read_text(encoding="utf-8")
 
 _STAND_INS = {
@@ -43,6 +47,9 @@ _STAND_INS = {
     **dict.fromkeys(("malloc", "calloc"), "wl_malloc"),
     **dict.fromkeys(("string", "to_string"), "wl_::String"),
     **dict.fromkeys(("puts", "perror"), "wl_puts"),
+    "new": "new (wl_::New{__LINE__})",
+    "delete": "(void)",
+    "vector": "wl_::vector",
     "swap": "wl_::swap",
     "fprintf": "wl_fprintf",
     "fflush": "wl_fflush",
@@ -51,6 +58,7 @@ _STAND_INS = {
 }
 _CALLED_STAND_INS = {  # a variable may have such a name too
     **{name: f"wl_::{name}" for name in ("pow", *re.findall(r"WL_MATH\(([a-z]\w+)\)", PRELUDE))},
+    "free": "(void)",
     "__builtin_clz": "__clz",
     "__builtin_clzll": "__clzll",
     "__builtin_popcount": "__popc",
@@ -59,7 +67,7 @@ _NEEDS_A_HOST = re.compile(r"::|->|\bcu[a-z]*[A-Z]|\b(?:new|delete|__builtin\w+)
 _UNKNOWN = re.compile(r"""identifier ["'](\w+)""")
 _OF_THE_RUNTIME = re.compile(r"\bcuda[A-Z]\w+")
 _NO_MEMBER = re.compile(r"""(?=.*wl__DeviceProp).*no member (?:named )?["'](\w+)""")
-_NAME = re.compile(r"(?<![\w.])(?:std::)?(\w+)")
+_NAME = re.compile(r"(?<![\w.])(?:std::)?(\w+)(?:(?<=\bdelete) *\[ *\])?")
 _OPENING = re.compile(r"\s*\(")
 _FOR_KERNELS_ONLY = re.compile(
     r"\b(?:__launch_bounds__|__maxnreg__|__cluster_dims__)\s*\(|\b__grid_constant__\b"
@@ -83,6 +91,7 @@ def as_kernel(code: str) -> str:
     macros = [macro.span for macro in source.macros if macro.name in found.words]
     edits = [*_stubs(source, masked), *_moved_to_device(source, found)]
     own = {one.bare_name for one in source.functions} | {one.name for one in source.variables}
+    own |= {name for one in source.functions for name in one.parameter_names}
     for start, end in (*found.spans, *macros):
         for name in _NAME.finditer(masked, start, end):
             new = _STAND_INS.get(name[0]) or _STAND_INS.get(name[1])
@@ -211,13 +220,15 @@ def _entry(source: Source, masked: str, found: LaunchFunction) -> str:
     start = next(start for start, end in found.spans if start < function.body_start <= end)
     opening = re.compile(rf"\b{found.name}\s*\(").search(masked, start)
     listed = masked[opening.end() : text.closing(masked, opening.end() - 1)] if opening else ""
-    parameters, passed = [], []
+    parameters, passed, shape = [], [], ""
     declared = text.split_list(" ".join(text.mask_directives(listed).replace("&", " ").split()))
     for one, name in zip(declared, function.parameter_names, strict=False):
         is_stream = "cudaStream_t" in one  # it gets the default stream
         parameters += [] if is_stream else [one]
         passed.append(name if name and not is_stream else "{}")
-    body = f'{found.name}({", ".join(passed)}); WL_RECORD("end %d", 0);'
+        if name == SHAPE and {"*", "["} & set(one):
+            shape = f'WL_RECORD("shape 0 %llu", (wl_::Word){SHAPE}); '
+    body = f'{shape}{found.name}({", ".join(passed)}); WL_RECORD("end %d", 0);'
     entry = f"__global__ void {ENTRY}({', '.join(parameters)}) {{ {body} }}"
     if namespace := function.name.rpartition("::")[0]:
         entry = f"namespace {namespace} {{ {entry} }}"

@@ -199,17 +199,20 @@ def ragged_sizes(plan: Plan) -> list[dict[str, int]]:
     }
     least = min(_SMALLEST_EXTENT, max(sizes.values(), default=0))
     sizes = {name: size for name, size in sizes.items() if size >= least}
-    different = {name: _ragged(size, skip) for skip, (name, size) in enumerate(sizes.items())}
-    same = {name: _ragged(size, 0) for name, size in sizes.items()}
+    same = {name: _ragged(size) for name, size in sizes.items()}
+    # Sizes that are nearly alike need as many tiles, which hides a grid that lies the wrong way.
+    different, order = dict(same), sorted(sizes, key=sizes.__getitem__)
+    for rank, name in enumerate(order[1:], 1):
+        apart = sizes[order[0]] * (1 + rank / (len(order) - 1))
+        different[name] = _ragged(max(sizes[name], int(apart)))
     if different == same:
         return [same] if same else []
     return [different, same]
 
 
-def _ragged(size: int, skip: int) -> int:
+def _ragged(size: int) -> int:
     """A little more, and no multiple of 2, 3 or 5."""
-    larger = (number for number in itertools.count(size + 2) if math.gcd(number, 30) == 1)
-    return next(itertools.islice(larger, skip, None))
+    return next(number for number in itertools.count(size + 2) if math.gcd(number, 30) == 1)
 
 
 def _is_square(problem: Problem) -> bool:

@@ -92,10 +92,10 @@ class Watcher(Protocol):
     is_current: bool
 
     @property
-    def authority(self) -> tuple[bool, float] | None:
-        """Of those that follow a kernel, the greatest answers below its cell. None cannot."""
+    def authority(self) -> tuple[int, float]:
+        """Of those that follow a kernel, the greatest answers below its cell."""
 
-    def answer_here(self) -> contextlib.AbstractContextManager[None]:
+    def answer_here(self, binding: "Binding") -> contextlib.AbstractContextManager[None]:
         """Meanwhile, repeat each answer in the cell that is running."""
 
     def forget(self) -> None:
@@ -208,7 +208,7 @@ def when_run_again(clean_up: Callable[[], None]) -> None:
 def bind(kernels: dict[str, Kernel]) -> None:
     """Give these names their new kernels, and bring all that watches them up to date."""
     following: list[Watcher] = []
-    answering: list[Watcher] = []
+    answering: dict[Watcher, Binding] = {}
     try:
         for name, kernel in kernels.items():
             binding = bindings.setdefault(name, Binding(kernel))
@@ -220,11 +220,10 @@ def bind(kernels: dict[str, Kernel]) -> None:
                 for watcher in binding.watchers:
                     watcher.expire()
             _set_gone(binding, False)
-            able = [watcher for watcher in binding.watchers if watcher.authority]
-            if able and binding.original:
-                answering.append(max(able, key=lambda watcher: watcher.authority or ()))
-        for watcher in dict.fromkeys(answering):
-            with watcher.answer_here():
+            if binding.watchers and binding.original:
+                answering[max(binding.watchers, key=lambda watcher: watcher.authority)] = binding
+        for watcher, binding in answering.items():
+            with watcher.answer_here(binding):
                 watcher.refresh()
         for watcher in following:
             if not watcher.is_current:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.compiler import Compiled, ModuleVariable
+from warplens.compiler.launch_function import SHAPE
 from warplens.compiler.reflection import CType
 from warplens.errors import WarplensError
 from warplens.launch import Argument, KernelLaunch
@@ -224,6 +225,9 @@ def _by_place(plan: Plan, roles: list[str], declared: Collection[str]) -> dict[s
             f"{plan.problem.name} has the arrays ({', '.join(roles)}), "
             f"and {taker} takes the pointers ({', '.join(names)}){also}."
         )
+    if SHAPE in names and SHAPE in passed:  # an input, which by custom follows the output
+        passed = [role for role in passed if role != SHAPE]
+        passed.insert(names.index(SHAPE), SHAPE)
     passed = names if sorted(names) == sorted(passed) else passed
     by_name = dict(zip(names, passed, strict=True))
     if call is None:

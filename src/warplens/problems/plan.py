@@ -1,9 +1,11 @@
 """A kernel and a problem put together: the checked launches, without their arrays."""
 
+import contextlib
 import dataclasses
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 from warplens.analysis.occupancy import LaunchOccupancy, launch_occupancy
 from warplens.cards import Card
 from warplens.compiler import Compiled
+from warplens.compiler.launch_function import SHAPE
 from warplens.errors import CannotServe, WarplensError, whole
 from warplens.launch import bind
 from warplens.problems.problem import (
@@ -37,6 +40,9 @@ _IN_ORDER = (
     "overlap shows. %%cuda_run finds both."
 )
 LAUNCH_IS_FIXED = "This exercise fixes the launch, so your launch function is not used."
+
+Request = tuple[Kernel, Problem, Mapping[str, Any]]
+_requests: ContextVar[list[Request]] = ContextVar("requests")
 
 
 @dataclass(frozen=True)
@@ -233,6 +239,16 @@ class Plan:
         return f"{self.label} on {self.problem}"
 
 
+@contextlib.contextmanager
+def requests() -> Iterator[list[Request]]:
+    """Gathers what is planned within, which is how sliders learn what a user's function runs."""
+    token = _requests.set([])
+    try:
+        yield _requests.get()
+    finally:
+        _requests.reset(token)
+
+
 def make_plan(kernel: object, problem: object, settings: Mapping[str, Any]) -> Plan:
     """Hand each setting to the problem or to the kernel's defines, and work out the launch."""
     if not isinstance(kernel, Kernel):
@@ -244,12 +260,15 @@ def make_plan(kernel: object, problem: object, settings: Mapping[str, Any]) -> P
             "The second argument must be a problem, such as warplens.Gemm(N=128), "
             f"not {_kind(problem)}."
         )
+    _requests.get([]).append((kernel, problem, settings))
     turnable = define_names(kernel)
     for name in settings:
         if name not in turnable and name not in problem.setting_names:
+            is_variable = any(one.name == name for one in Source.of(kernel.source).variables)
             raise WarplensError(
                 f"{name} is no setting of {problem.name} ({', '.join(problem.setting_names)}) "
                 f"and no #define of {kernel.name} ({', '.join(turnable) or 'it has none'})."
+                + (f" To set it, declare it as `const int {name}`." if is_variable else "")
             )
     defines = {n: v for n, v in settings.items() if n in turnable and n not in LAUNCH_SETTINGS}
     kernel = kernel.with_defines(**defines) if defines else kernel
@@ -258,7 +277,7 @@ def make_plan(kernel: object, problem: object, settings: Mapping[str, Any]) -> P
     )
 
     known = kernel.defines | kernel.constants | problem.sizes
-    call, notices = _call_of_source(kernel, problem)
+    call, notices = _call_of_source(kernel, problem, known)
     if call:
         names = _array_names(call)
         stages = [_of_step(step, kernel, problem, names) for step in call.steps]
@@ -293,7 +312,9 @@ def make_plan(kernel: object, problem: object, settings: Mapping[str, Any]) -> P
     return Plan(kernel, problem, tuple(stages), shown, known, flops, traffic, call, notices)
 
 
-def _call_of_source(kernel: Kernel, problem: Problem) -> tuple[Call | None, tuple[str, ...]]:
+def _call_of_source(
+    kernel: Kernel, problem: Problem, known: dict[str, Any]
+) -> tuple[Call | None, tuple[str, ...]]:
     """What the source's launch function does, if it is to be used; or else notices."""
     if not kernel.has_launch:
         return None, ()
@@ -307,7 +328,7 @@ def _call_of_source(kernel: Kernel, problem: Problem) -> tuple[Call | None, tupl
             args = _arguments_for(function, problem)
         except WarplensError as error:
             raise CannotServe(function.name, f"its parameters do not fit. {error}") from None
-        call = launch_function.call(compiled(kernel), args)
+        call = launch_function.call(compiled(kernel), args, lambda: _shape(problem, known))
     except CannotServe as error:
         if error.is_typo or not problem.has_launch:
             raise
@@ -322,6 +343,13 @@ def _call_of_source(kernel: Kernel, problem: Problem) -> tuple[Call | None, tupl
     ):
         return call, (_IN_ORDER,)
     return call, ()
+
+
+def _shape(problem: Problem, known: dict[str, Any]) -> Any:
+    """The input of that name. Zeros that nobody touches take no memory."""
+    tools = {"rng": np.random.default_rng(0), "random": lambda *sides: np.zeros(sides, np.float32)}
+    with np.errstate(all="ignore"):
+        return named_arrays(problem, "inputs", known | tools).get(SHAPE)
 
 
 def _array_names(call: Call) -> dict[str, str]:

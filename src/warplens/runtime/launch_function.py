@@ -1,18 +1,21 @@
 """Calling a source's launch function: the launches that it makes for some numbers, as data.
 
-It runs as one thread on the executor, whatever the back end, and never sees an array's contents.
+It runs as one thread on the executor, whatever the back end. Of its arrays it sees only `shape`.
 """
 
 import dataclasses
 import functools
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from warplens import limits
+from warplens.cards import H100, WARP
 from warplens.compiler import (
     Compiled,
     ModuleVariable,
@@ -20,7 +23,14 @@ from warplens.compiler import (
     compile_kernel,
     compile_launch_function,
 )
-from warplens.compiler.launch_function import FIRST_ARRAY, SPACING, instance_name
+from warplens.compiler.launch_function import (
+    ANSWERS,
+    FIRST_ARRAY,
+    MOST_QUESTIONS,
+    SHAPE,
+    SPACING,
+    instance_name,
+)
 from warplens.compiler.reflection import CType
 from warplens.errors import CannotServe, KernelFault, LaunchError, LimitError, UnsupportedError
 from warplens.launch import Argument, KernelLaunch, Launch, bind
@@ -52,6 +62,7 @@ __global__ void cudaMemcpy(unsigned char* to, Bytes from) {
 """
 _WORDS = {16: "uint4", 4: "unsigned", 1: "unsigned char"}
 _MOVE_THREADS = 256
+_MOST_SIDES = 64  # in `shape`
 _NO_SIZE = "Such a size comes of a negative number, a division by zero, or a variable never set."
 
 
@@ -121,8 +132,9 @@ class SymbolCopy:
         if isinstance(data, ArrayName):
             array = arrays[data.name]
             _check_range(data, self.size, array.nbytes, self.location)
-            on_host = np.asarray(array.get() if hasattr(array, "get") else array)
-            data = on_host.reshape(-1).view(np.uint8)[_offset(data) :][: self.size].tobytes()
+            data = (
+                _on_host(array).reshape(-1).view(np.uint8)[_offset(data) :][: self.size].tobytes()
+            )
         return before[: self.offset] + data + before[self.offset + self.size :]
 
 
@@ -136,6 +148,7 @@ class Call:
     allocated_at: Mapping[str, Location]
     copies: tuple[SymbolCopy, ...]  # they can all be made before the first step
     printed: str
+    shape: bytes = b""  # that array's contents, if the function needed them
 
     @property
     def pointers(self) -> list[Parameter]:
@@ -186,6 +199,8 @@ class Call:
 
     def launches(self, arrays: Mapping[str, Any], start: Mapping[str, bytes]) -> list[KernelLaunch]:
         """`start` has the values of the variables that were set, by symbol."""
+        if self.shape and arrays[SHAPE].tobytes() != self.shape:
+            raise LaunchError(f"The launch reads `{SHAPE}`, so that must follow from the sizes.")
         values = dict(start)
         launches = [step.bound(arrays) for step in self.steps]
         for copy in self.copies:
@@ -231,12 +246,16 @@ def constants(kernel: Compiled) -> dict[str, int]:
 def call_on_arrays(kernel: Compiled, args: Sequence[object]) -> tuple[Call, dict[str, Any]]:
     """The call, and all the arrays that its steps need."""
     arguments = bind(function_of(kernel), 1, 1, args).arguments
-    made = call(kernel, args)
-    return made, made.with_allocations({one.parameter.name: one.array for one in arguments})
+    arrays = {one.parameter.name: one.array for one in arguments}
+    made = call(kernel, args, lambda: arrays[SHAPE])
+    return made, made.with_allocations(arrays)
 
 
-def call(kernel: Compiled, args: Sequence[object]) -> Call:
-    """`args` are for the function's parameters. For a pointer, only None or not None counts."""
+def call(kernel: Compiled, args: Sequence[object], shape: Callable[[], Any]) -> Call:
+    """`args` are for the function's parameters. For a pointer, only None or not None counts.
+
+    `shape` gives that array or None, and is asked only if the function cannot do without.
+    """
     function = function_of(kernel)
     pairs = list(zip(function.parameters, args, strict=True))
     numbers = [None if parameter.is_pointer else given for parameter, given in pairs]
@@ -244,23 +263,50 @@ def call(kernel: Compiled, args: Sequence[object]) -> Call:
     for position, (parameter, given) in enumerate(pairs):
         if parameter.is_pointer and given is not None:
             values[position] = (FIRST_ARRAY + position * SPACING).to_bytes(8, "little")
-    return _call(kernel, function, tuple(values))
+    try:
+        return _call(kernel, function, tuple(values))
+    except CannotServe:
+        types = [p.type for p, _ in pairs if p.is_pointer and p.name == SHAPE]
+        sides = shape() if types and types[0].kind in "iu" else None
+        if sides is None or np.size(sides) > _MOST_SIDES:
+            raise
+    return _call(kernel, function, tuple(values), _on_host(sides).astype(types[0].dtype).tobytes())
+
+
+class _NewAnswer(Exception):
+    """The function has asked about occupancy, and must run again."""
 
 
 @functools.lru_cache(maxsize=256)
-def _call(kernel: Compiled, function: Compiled, values: tuple[bytes, ...]) -> Call:
-    reader = _Reader(kernel, function)
-    arguments = (Argument(p, value=v) for p, v in zip(function.parameters, values, strict=True))
-    launch = Launch((1, 1, 1), (1, 1, 1), tuple(arguments), 0)
+def _call(
+    kernel: Compiled,
+    function: Compiled,
+    values: tuple[bytes, ...],
+    shape: bytes = b"",
+    answers: tuple[tuple[int, int], ...] = (),
+) -> Call:
+    reader, sides = _Reader(kernel, function, len(answers)), bytearray(shape)
+    arguments = tuple(
+        Argument(p, np.frombuffer(sides, p.type.dtype))
+        if shape and p.name == SHAPE
+        else Argument(p, value=value)
+        for p, value in zip(function.parameters, values, strict=True)
+    )
+    variables = {ANSWERS: np.array(answers, np.int32).tobytes()}
+    launch = Launch((1, 1, 1), (1, 1, 1), arguments, 0, variables)
     try:
         backend.executor().run_host_code(KernelLaunch(function, launch), reader.read)
+    except _NewAnswer as answer:
+        return _call(kernel, function, values, shape, (*answers, answer.args))
     except KernelFault as fault:
         raise _explained(fault, function) from None
     except UnsupportedError as error:
         raise CannotServe(function.name, f"it runs on the executor. {error}") from None
+    if sides != shape:
+        raise CannotServe(function.name, f"it writes to `{SHAPE}`.")
     printed = "".join(reader.printed)
     steps, copies = tuple(reader.steps), tuple(reader.copies)
-    return Call(function, steps, reader.allocations, reader.allocated_at, copies, printed)
+    return Call(function, steps, reader.allocations, reader.allocated_at, copies, printed, shape)
 
 
 def _explained(fault: KernelFault, function: Compiled) -> Exception:
@@ -282,7 +328,7 @@ def _explained(fault: KernelFault, function: Compiled) -> Exception:
 class _Reader:
     """Turns the printed records into steps. Each kind of record has a method of its name."""
 
-    def __init__(self, subject: Compiled, function: Compiled) -> None:
+    def __init__(self, subject: Compiled, function: Compiled, answers: int) -> None:
         self.steps: list[Step] = []
         self.allocations: dict[str, int] = {}
         self.allocated_at: dict[str, Location] = {}
@@ -295,6 +341,7 @@ class _Reader:
             FIRST_ARRAY + position * SPACING: parameter.name
             for position, parameter in enumerate(function.parameters)
         }
+        self._shape_at, self._answers, self._questions = 0, answers, 0
         self._freed: dict[str, Location] = {}
         self._kernels: dict[tuple[str, str], Compiled] = {}
         self._called: tuple[str, str] | None = None  # a stub's number, and its instance
@@ -326,12 +373,18 @@ class _Reader:
         return CannotServe(self._name, f"line {self._location} {what}.", self._location)
 
     def _array(self, address: int) -> ArrayName | None:
+        if self._shape_at and 0 <= address - self._shape_at <= 8 * _MOST_SIDES:
+            offset = address - self._shape_at
+            return ArrayPart(SHAPE, offset) if offset else ArrayName(SHAPE)
         start = (address + SPACING // 2) // SPACING * SPACING
         if (name := self._arrays.get(start)) is None:
             return None
         if name in self._freed:
             raise self._mistake(f"{name} is used after line {self._freed[name]} freed it.")
         return ArrayName(name) if address == start else ArrayPart(name, address - start)
+
+    def _shape(self, address: str) -> None:
+        self._shape_at = int(address)
 
     def _data(self, word: str) -> None:
         self._bytes += int(word).to_bytes(8, "little")
@@ -354,13 +407,7 @@ class _Reader:
         self._allowed_shared = max(self._allowed_shared, int(shared))
 
     def _launch(self, gx: str, gy: str, gz: str, bx: str, by: str, bz: str, shared: str) -> None:
-        if self._called is None:
-            raise self._beyond_us("launches a kernel whose body is in a macro")
-        if self._called not in self._kernels:
-            self._kernels[self._called] = self._compiled(*self._called)
-        code, head = self._kernels[self._called], self._source.kernels[int(self._called[0])]
-        args = tuple(map(self._argument, code.parameters, head.parameter_names))
-        self._called, self._bytes = None, b""
+        code, args = self._taken_call()
         self._add(code, (int(gx), int(gy), int(gz)), (int(bx), int(by), int(bz)), int(shared), args)
         if int(shared) > self._allowed_shared:
             raise self._mistake(
@@ -368,6 +415,34 @@ class _Reader:
                 f"Call cudaFuncSetAttribute({code.name}, "
                 f"cudaFuncAttributeMaxDynamicSharedMemorySize, {shared}) before the launch.",
             )
+
+    def _taken_call(self) -> tuple[Compiled, tuple[Any, ...]]:
+        """The kernel whose stub has just run, and its arguments."""
+        if self._called is None:
+            raise self._beyond_us("launches a kernel whose body is in a macro")
+        if self._called not in self._kernels:
+            self._kernels[self._called] = self._compiled(*self._called)
+        code, head = self._kernels[self._called], self._source.kernels[int(self._called[0])]
+        args = tuple(map(self._argument, code.parameters, head.parameter_names))
+        self._called, self._bytes = None, b""
+        return code, args
+
+    def _occupancy(self, least: str, most: str, shared: str) -> None:
+        code, _ = self._taken_call()
+        self._questions += 1
+        if self._questions > MOST_QUESTIONS:
+            raise self._beyond_us(f"asks about occupancy more than {MOST_QUESTIONS} times")
+        if not 0 < int(most) <= limits.THREADS_PER_BLOCK:
+            raise self._mistake(f"No block has {most} threads.")
+        if self._questions > self._answers:
+            bound = code.entry.thread_bound or limits.THREADS_PER_BLOCK
+            sizes = [int(most), *range((int(most) - 1) // WARP * WARP, int(least) - 1, -WARP)]
+            needs = code.resources.registers, code.resources.shared_bytes + int(shared)
+            fits = [
+                (min(H100.blocks_allowed(needs[0], n, needs[1]).values()) if n <= bound else 0, n)
+                for n in sizes
+            ]
+            raise _NewAnswer(*max(fits, key=math.prod))
 
     def _compiled(self, number: str, instance: str) -> Compiled:
         subject = self._subject
@@ -437,6 +512,12 @@ class _Reader:
             raise self._beyond_us("copies from or to the host, and its arrays are on the device")
         self._move("cudaMemcpy", [to, origin], int(size))
 
+    def _download(self, origin: str) -> None:
+        if not self._array(int(origin)):
+            raise self._beyond_us("gives cudaMemcpy memory that is not on the device")
+        if not all(one.type.is_const for _, one in _uses(self.steps, SHAPE)):
+            raise self._beyond_us(f"reads {SHAPE} after a launch may have written it")
+
     def _upload(self, to: str, size: str) -> None:
         data, self._bytes = self._bytes[: int(size)], b""
         if not (array := self._array(int(to))):
@@ -474,7 +555,10 @@ class _Reader:
         )
 
     def _host(self) -> None:
-        raise self._beyond_us("allocates memory on the host")
+        raise self._beyond_us("allocates more than a little memory on the host")
+
+    def _vector(self, most: str) -> None:
+        raise CannotServe(self._name, f"it has a std::vector of more than {most} elements.")
 
     def _stop(self) -> None:
         said = "".join(self.printed).strip()
@@ -488,6 +572,10 @@ def _uses(steps: Sequence[Step], array: str) -> list[tuple[Step, Parameter]]:
         for parameter, given in zip(step.code.parameters, step.args, strict=True)
         if isinstance(given, ArrayName) and given.name == array
     ]
+
+
+def _on_host(array: Any) -> NDArray[Any]:
+    return np.asarray(array.get() if hasattr(array, "get") else array)
 
 
 def _numbers(args: Sequence[Any]) -> list[Any]:

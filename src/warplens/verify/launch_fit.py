@@ -17,7 +17,7 @@ from warplens.runtime.kernel import Kernel, compiled
 from warplens.source import Location
 from warplens.verify.effort import EVERY_BLOCK, SECOND
 from warplens.verify.execution import Execution, execute, stored_by_block, stored_bytes
-from warplens.verify.verdict import judge
+from warplens.verify.verdict import Verdict, in_full, judge
 from warplens.wording import counted, sentences, shape_text, sides
 
 _MOST_TRIES, _MOST_SIDES = 7, 8
@@ -41,7 +41,8 @@ class BetterLaunch:
         plan = self.plan
         at = f" at {plan.problem.size_text}" if plan.problem.sizes else ""
         launch = f"The launch on line {self.location}" if self.location else "The launch"
-        has = f"{shape_text(plan.grid)} blocks of {shape_text(plan.block)} threads"
+        blocks = "1 block" if plan.blocks == 1 else f"{shape_text(plan.grid)} blocks"
+        has = f"{blocks} of {shape_text(plan.block)} threads"
         if self.is_idle:
             axes = zip("xyz", self.grid, plan.grid, strict=True)
             where = " or ".join(
@@ -99,8 +100,14 @@ class BetterLaunch:
         )
 
 
-def better_launch(full: Execution, asked: Plan) -> BetterLaunch | None:
-    """`full` ran every block, maybe at a smaller size, which a fixed grid need not suit."""
+def better_launch(verdict: Verdict) -> BetterLaunch | None:
+    """From a run of every block, maybe at a smaller size, which a fixed grid need not suit."""
+    asked, full = verdict.execution.plan, verdict.full
+    if not full and any(_other_blocks(verdict.execution)):
+        full = in_full(verdict.execution)
+        full = full if full and full.findings else None
+    if not full:
+        return None
     plan, is_smaller = full.plan, full.plan.problem.sizes != asked.problem.sizes
     is_fixed_grid = (
         full.ok and plan.grid == asked.grid if plan.call else plan.problem.grid is not None
@@ -222,8 +229,7 @@ def _other_launches(full: Execution) -> Iterator[Plan]:
         )
         for number in dict.fromkeys([plan.shown, *own[-1:], *own[:1]]):
             yield from _larger_launches(plan.showing(number), factor)
-    if plan.call and not plan.is_staged and full.findings:
-        yield from _other_blocks(plan, full.findings[0].kind)
+    yield from _other_blocks(full)
     if (
         not plan.call
         and "TILE" not in plan.known
@@ -234,16 +240,20 @@ def _other_launches(full: Execution) -> Iterator[Plan]:
                 yield plan.with_settings(block=(side, side, 1))
 
 
-def _other_blocks(plan: Plan, fault: Kind) -> Iterator[Plan]:
+def _other_blocks(wrong: Execution) -> Iterator[Plan]:
     """Too many threads overrun a shared tile, and too few leave some of it unwritten."""
-    axis = 1 if plan.block[1] > 1 else 0
-    side = plan.block[axis]
-    other = {
-        Kind.OUT_OF_BOUNDS: [side // by for by in (4, 2, 8) if side % by == 0],
-        Kind.UNINITIALIZED_READ: [side * by for by in (4, 2, 8)],
-    }
-    for new in other.get(fault, ()) if plan.kernel.resources.shared_bytes else ():
-        yield plan.reshaped(plan.grid, [*plan.block[:axis], new, *plan.block[axis + 1 :]])
+    plan, arrays = wrong.plan, wrong.reports[0].arrays
+    if not (plan.call and wrong.findings) or plan.is_staged:
+        return
+    fault, (x, y, z) = wrong.findings[0], plan.block
+    power = {Kind.OUT_OF_BOUNDS: -1, Kind.UNINITIALIZED_READ: 1}.get(fault.kind)
+    if power and any(
+        a.array in arrays and arrays[a.array].space == "shared" for a in fault.accesses
+    ):
+        for by in (4**power, 2**power, 8**power):
+            for block in [(x, y * by), (x * by, y * by)] if y > 1 else [(x * by, y)]:
+                if not any(side % 1 for side in block):
+                    yield plan.reshaped(plan.grid, [*map(int, block), z])
 
 
 def _exchanged(grid: tuple[int, ...]) -> tuple[int, ...]:

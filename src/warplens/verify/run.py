@@ -62,7 +62,7 @@ def verify(plan: Plan, effort: Effort, seed: int = 0, *, is_launch_fixed: bool =
     with progress_bar.bar(f"X-raying {plan.subject.name}") as advance, within_memory(plan.problem):
         verdict = judge(execute(plan, effort, data_of(plan, seed), progress=advance))
         full = None if is_launch_fixed else verdict.full
-        better = better_launch(full, plan) if full else None
+        better = None if is_launch_fixed else better_launch(verdict)
         result = Run(verdict, better, exchanged_sizes(full) if full and not better else None)
         is_autograded = os.environ.get("NBGRADER_EXECUTION") == "autograde"
         return with_gist(result) if _wants_gists.get() and not is_autograded else result
@@ -227,7 +227,9 @@ class Run:
                 f"Check what each size stands for: at {wrong.plan.problem.size_text}, "
                 f"{', '.join(shapes)}."
             ]
-        return [*missing_sizeof(wrong), *([_OVERLAP] if blocks_overlap(wrong) else [])]
+        # A sum with garbage looks like an element that was never written.
+        is_overlap = not self.judged.garbage and blocks_overlap(wrong)
+        return [*missing_sizeof(wrong), *([_OVERLAP] if is_overlap else [])]
 
     @property
     def totals(self) -> Counts:

@@ -32,7 +32,7 @@ from warplens.verify.execution import (
     stored_bytes,
 )
 from warplens.verify.fractions import wrong_on_halves
-from warplens.verify.outputs import Outputs, largest_finite
+from warplens.verify.outputs import Outputs, Stored, largest_finite
 from warplens.wording import sentences
 
 _FULL = 0.99  # of the output's bytes; scaled-up counts are rounded
@@ -128,17 +128,14 @@ class Verdict:
         return is_unexplained and self.gist is None and not self.evidence.findings
 
     @property
-    def may_be_rounding(self) -> bool:
-        """An error of a whole number is never taken for that, however large the values."""
+    def rounding(self) -> float:
+        """The tolerance that would excuse its errors, if they may be only rounding; else 0."""
         seen = self.evidence
-        if self.cause is not Cause.NUMBERS or seen.findings:
-            return False
         is_complete = seen.is_sampled or not seen.outputs.missing
-        return is_complete and all(
-            one.largest_error < min(1, _ROUNDING * largest_finite(one.values))
-            for one in seen.outputs.stored.values()
-            if one.first_wrong
-        )
+        if self.cause is not Cause.NUMBERS or seen.findings or not is_complete:
+            return 0
+        each = [_rounding(one) for one in seen.outputs.stored.values() if one.first_wrong]
+        return max(each, default=0) if all(each) else 0
 
     @property
     def evidence(self) -> Execution:
@@ -153,6 +150,16 @@ class Verdict:
         return self.small if self.ok or self.is_of_small else None
 
 
+def _rounding(stored: Stored) -> float:
+    if stored.values.dtype.kind != "f":
+        return 0
+    largest, ulp = largest_finite(stored.values), float(np.finfo(stored.values.dtype).eps)
+    tolerance = max(_ROUNDING, round(4 * ulp, 3))
+    # While the type holds every whole number, an error of one is no rounding.
+    most = tolerance * largest if largest * ulp >= 2 else min(1, tolerance * largest)
+    return tolerance if stored.largest_error < most else 0
+
+
 def judge(execution: Execution) -> Verdict:
     """It runs whatever else it needs: a small size, zeros for garbage, fractions."""
     verdict = _on_its_own_data(execution)
@@ -161,7 +168,7 @@ def judge(execution: Execution) -> Verdict:
 
 def _on_its_own_data(execution: Execution) -> Verdict:
     outputs = execution.outputs
-    if execution.may_wait_for_others and (small := _in_full(execution)) and small.ok:
+    if execution.may_wait_for_others and (small := in_full(execution)) and small.ok:
         return Verdict(Cause.MAY_WAIT, execution, small)
     if not execution.finished:
         return Verdict(Cause.STOPPED, execution)
@@ -177,10 +184,10 @@ def _on_its_own_data(execution: Execution) -> Verdict:
 
 def _on_a_clean_sample(sample: Execution) -> Verdict:
     """The sampled blocks did nothing wrong. That says little about the elements that they left."""
-    small = _in_full(sample)
+    small = in_full(sample)
     if small and small.ok and _misses_launches(small, sample):
         kinds = launch_kinds(sample.plan)
-        small = _in_full(sample, lambda plan: kinds <= launch_kinds(plan)) or small
+        small = in_full(sample, lambda plan: kinds <= launch_kinds(plan)) or small
     if small and small.ok and not sample.is_comparable:
         small = _where_threads_loop(small, sample) or small
     if small and small.ok and (skipped := _skipped(small, sample)):
@@ -280,7 +287,7 @@ def _where_threads_loop(small: Execution, sample: Execution) -> Execution | None
 
     least = shrunk(sample.plan, keeps=loops) if missed else None
     is_capped = least and least.problem.sizes != sample.plan.problem.sizes
-    return _in_full(sample, loops) if is_capped else None
+    return in_full(sample, loops) if is_capped else None
 
 
 def _where_skipping_starts(small: Execution, sample: Execution) -> Execution | None:
@@ -291,7 +298,7 @@ def _where_skipping_starts(small: Execution, sample: Execution) -> Execution | N
     def skips(plan: Plan) -> bool:
         return skipped <= _skipped(small, execute(plan, few, data_of(plan, sample.seed))).keys()
 
-    return _in_full(sample, skips)
+    return in_full(sample, skips)
 
 
 def _ends_idle(execution: Execution) -> bool:
@@ -318,7 +325,7 @@ def _stops_short(outputs: Outputs) -> bool:
     return any(one.indices.max(initial=-1) < one.size // 2 for one in outputs.stored.values())
 
 
-def _in_full(sample: Execution, keeps: Trait | None = None) -> Execution | None:
+def in_full(sample: Execution, keeps: Trait | None = None) -> Execution | None:
     """None if the problem cannot be made small, or not without breaking what the kernel assumes."""
     plan = sample.plan
     first = _attempt(shrunk(plan, keeps=keeps), sample)
@@ -393,8 +400,8 @@ def _on_fractions(verdict: Verdict) -> Verdict | None:
 def words(verdict: Verdict, may_change_problem: bool = True) -> str:
     """Unless `may_change_problem`, the reader owns the kernel alone, as in an exercise."""
     gist = verdict.gist or ""
-    if may_change_problem and verdict.may_be_rounding:
-        gist = f"That may be only rounding. If so, give the problem `tolerance={_ROUNDING:g}`."
+    if may_change_problem and (tolerance := verdict.rounding):
+        gist = f"That may be only rounding. If so, give the problem `tolerance={tolerance:g}`."
     return sentences(without_gist(verdict, may_change_problem), gist)
 
 
@@ -506,7 +513,10 @@ def _differences(seen: Execution) -> list[str]:
     if outputs.wrong:
         checked = outputs.written if seen.is_sampled else outputs.total
         error = outputs.largest_error
-        largest = "some are NaN" if np.isnan(error) else f"largest error {error:g}"
+        largest = f"largest error {error:g}"
+        if np.isnan(error):
+            is_own = any(np.isnan(one.values[one.wrong]).any() for one in outputs.stored.values())
+            largest = "some are NaN" if is_own else "some should be NaN"
         parts.append(
             f"{outputs.wrong:,} of {checked:,} elements{_scope(seen)} differ from the reference "
             f"({largest})"

@@ -100,12 +100,26 @@ def test_a_panel_says_when_it_overrides_the_launch_of_the_cell(notebook):
     assert "is not used" not in notebook.text and "misses part of the output" in notebook.text
 
 
+def test_an_edit_that_only_a_functions_panel_follows_is_answered_too(notebook):
+    edit(notebook, COPY)
+    notebook.run(f"{DOUBLING}\ndef look(N): return draw.output(warplens.run(mine, job, N=N))")
+    notebook.run("warplens.explore(look, N=[256, 768])")
+    notebook.sliders["N"].value = "768"
+    said = edit(notebook, COPY.replace("2 * x[i]", "x[i] + x[i]"))["text/plain"]
+    assert "Also right at the ragged size" in said and re.search("N = 768: .*the original", said)
+    assert "Out of bounds" in edit(notebook, COPY.replace("if (i < N)", ""))["text/html"]
+    assert [mark["line"] for mark in notebook.answer_metadata["warplens"]["marks"]] == [4]
+    notebook.run("warplens.explore(mine, job)\nwarplens.explore(look, N=[256, 768])")
+    assert "N = 512" in edit(notebook, COPY.replace("2 *", "2.0f *"))["text/plain"]
+
+
 def test_a_launch_that_misses_the_edge_is_marked_on_its_line(notebook):
     launch = "void launch(const float* x, float* y, int N) { twice<<<N / 32 + 1, 32>>>(x, y, N); }"
     edit(notebook, f"{COPY}\n{launch}")
     notebook.run(f"{DOUBLING}\nwarplens.explore(mine, job)")
     said = edit(notebook, f"{COPY}\n{launch.replace(' + 1', '')}")["text/html"]
     assert "At N = 517: Wrong" in said and "The launch on line 6 misses" in said
+    assert "For example" not in said
     (mark,) = notebook.answer_metadata["warplens"]["marks"]
     assert (mark["line"], mark["kind"]) == (6, "fault")
 

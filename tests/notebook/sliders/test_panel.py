@@ -15,7 +15,7 @@ class Script:
     """A subject that shows the kernel's last line, after doing what the test asks."""
 
     sliders, starts = {"x": {"0": 0, "1": 1, "2": 2}}, {"x": "0"}
-    is_repeatable, is_timed = False, None
+    is_repeatable, rank = False, 0
 
     def __init__(self, later=None):
         self.bindings, self.before, self.later = [bindings.bindings["fill"]], lambda: None, later
@@ -25,6 +25,9 @@ class Script:
 
     def follow_edits(self):
         return {}
+
+    def answer(self, binding, shown):
+        return shown
 
     def view(self, chosen):
         view = View(text=[self.bindings[0].kernel.source], later=self.later)
@@ -50,7 +53,7 @@ def shown(notebook):
 
 
 def test_an_interrupted_cell_leaves_no_panel_with_the_old_code(notebook, shown):
-    first, _ = shown(), shown()
+    _, first = shown(), shown()  # the newer one answers, and so comes first
     first.before = interrupt
     with pytest.raises(KeyboardInterrupt) as caught:
         notebook.run(FILL.format(2), "kernel")

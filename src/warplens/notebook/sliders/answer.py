@@ -10,7 +10,7 @@ from warplens.notebook.sliders.view import View
 from warplens.report import Finding
 from warplens.source import Source
 from warplens.verify.run import Run
-from warplens.verify.verdict import Cause
+from warplens.verify.verdict import Cause, without_gist
 from warplens.wording import align, sentences, shape_text
 
 _WAITING = "Time: being worked out… (The very first prediction can take 15 seconds.)"
@@ -55,9 +55,10 @@ def _verdict(outcome: Outcome) -> str:
         size = run.plan.problem.size_text
         sampled = ", in a sample of the blocks" if run.execution.is_sampled else ""
         return f"Right at {size}{sampled}." if size else f"Right{sampled}."
+    said = without_gist(run.judged) if run.better_launch else run.verdict  # one cause is enough
     if run is outcome.run or run.judged.is_of_small:  # which names its own size
-        return run.verdict
-    return f"At {run.plan.problem.size_text}: {run.verdict}"
+        return said
+    return f"At {run.plan.problem.size_text}: {said}"
 
 
 def _overrides(run: Run) -> str:
@@ -101,9 +102,8 @@ def _causes(run: Run) -> list[Html]:
 
 
 def _finding(finding: Finding, *, with_advice: bool = True) -> Html:
-    kind = finding.kind.replace("_", " ").capitalize()
     advice = finding.suggestion if with_advice else ""
-    return markup.join(bold(f"{kind}: "), prose(sentences(finding.message, advice)))
+    return markup.join(bold(f"{finding.title}: "), prose(sentences(finding.message, advice)))
 
 
 def _time(outcome: Outcome) -> tuple[str, str] | None:

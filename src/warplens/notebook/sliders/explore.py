@@ -22,6 +22,7 @@ from warplens.notebook.sliders.panel import Panel, Subject
 from warplens.notebook.sliders.show_functions import Show
 from warplens.notebook.sliders.stops import Stops, label, label_of, stops_of
 from warplens.notebook.sliders.view import View
+from warplens.problems import plan
 from warplens.problems.problem import Problem
 from warplens.runtime.kernel import Kernel
 
@@ -125,6 +126,8 @@ def _subject(
 class _FunctionSubject:
     """Shows what a function prints and returns."""
 
+    rank = 0
+
     def __init__(
         self,
         function: Show,
@@ -161,7 +164,7 @@ class _FunctionSubject:
             name: label_of(stops, defaults.get(name)) for name, stops in self.sliders.items()
         }
         self.bindings = bindings.named_by(function)
-        self.is_timed: bool | None = None
+        self._requests: list[plan.Request] = []
         kind = show_functions.kind_of(function)
         is_model = kind in _PICTURE_OF or show_functions.is_ours(function)
         self.is_repeatable = is_model and all(map(show_functions.is_ours, shows))
@@ -175,7 +178,10 @@ class _FunctionSubject:
     def view(self, chosen: dict[str, str]) -> View:
         values = self._settings | {name: self.sliders[name][stop] for name, stop in chosen.items()}
         view = View()
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
+        with (
+            contextlib.redirect_stdout(io.StringIO()) as printed,
+            plan.requests() as self._requests,
+        ):
             result = self._function(**{name: values[name] for name in self._own})
         show_functions.add(view, printed.getvalue().rstrip() or None)
         if self._shows:
@@ -188,6 +194,17 @@ class _FunctionSubject:
         if not view.pictures or not self._shows:
             show_functions.add(view, result)
         return view
+
+    def answer(self, binding: bindings.Binding, shown: View) -> View:
+        """That of a panel on the problem which the function first gave this kernel."""
+        for kernel, problem, settings in self._requests:
+            if bindings.identity(kernel) == bindings.identity(binding.kernel):
+                subject = KernelSubject({kernel.name: kernel}, problem, [], False, {**settings}, {})
+                view = subject.view(subject.starts)
+                while view.later:
+                    view = view.later()
+                return view
+        return shown
 
     def sweep(self) -> None:
         every = itertools.product(*self.sliders.values()) if self._timed else [self.starts.values()]

@@ -111,7 +111,8 @@ class KernelSubject:
         self.problem, self.shows = problem, shows
         self.needs = [show_functions.needs_of(show) for show in shows]
         feeds = {needs.feed for needs in self.needs}
-        self.is_timed: bool | None = bool(timed or feeds & {Feed.TIME, Feed.TIMES})
+        self.is_timed = bool(timed or feeds & {Feed.TIME, Feed.TIMES})
+        self.rank = 2 if self.is_timed else 1  # a timed panel has the sizes that matter
         self.is_repeatable = all(map(show_functions.is_ours, shows))
         self.timed_at = dict(timed) if isinstance(timed, Mapping) else {}
         self.results = Results()
@@ -199,6 +200,9 @@ class KernelSubject:
 
     def view(self, chosen: dict[str, str]) -> View:
         return _Move(self, chosen).view(_Stage.VERDICT)
+
+    def answer(self, binding: bindings.Binding, shown: View) -> View:
+        return shown
 
     def sweep(self) -> None:
         names = self.timed_sliders

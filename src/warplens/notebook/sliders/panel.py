@@ -36,7 +36,7 @@ class Subject(Protocol):
     starts: dict[str, str]
     bindings: list[Binding]  # a change to one of these calls for a new view
     is_repeatable: bool  # a view can be worked out ahead, and kept, with no side effects
-    is_timed: bool | None  # None if its views have no verdict on a kernel
+    rank: int  # how well it can judge an edit
 
     def forget(self) -> None:
         """Drop what was worked out from things that a cell may change."""
@@ -45,6 +45,9 @@ class Subject(Protocol):
         """The stops that sliders must move to, as the code has changed."""
 
     def view(self, chosen: dict[str, str]) -> View: ...
+
+    def answer(self, binding: Binding, shown: View) -> View:
+        """What to say below the cell of an edited kernel, while the panel shows that view."""
 
     def sweep(self) -> None:
         """Take every time that a setting of the sliders can show."""
@@ -66,7 +69,7 @@ class Panel:
         self.outputs = PanelOutputs(self._look_ahead)
         self._views: dict[object, View] = {}  # finished ones, the oldest first
         self._last_moved, self._used_at = "", time.monotonic()
-        self._answer: DisplayHandle | None = None  # an output below the kernel's cell
+        self._answer: tuple[DisplayHandle, Binding] | None = None  # below that kernel's cell
         self._is_answer_shown = False
         self._changes = 0  # to the code or the sliders
         self.is_current = True
@@ -87,10 +90,8 @@ class Panel:
         return self.outputs.is_on_show
 
     @property
-    def authority(self) -> tuple[bool, float] | None:
-        """A timed panel has the sizes that matter. Else it is the one that was used last."""
-        is_timed = self._subject.is_timed
-        return None if is_timed is None else (is_timed, self._used_at)
+    def authority(self) -> tuple[int, float]:
+        return self._subject.rank, self._used_at
 
     def show(self) -> None:
         self.outputs.show()
@@ -124,8 +125,8 @@ class Panel:
             self.send(self._shown)
 
     @contextlib.contextmanager
-    def answer_here(self) -> Iterator[None]:
-        self._answer, self._is_answer_shown = DisplayHandle(), False
+    def answer_here(self, binding: Binding) -> Iterator[None]:
+        self._answer, self._is_answer_shown = (DisplayHandle(), binding), False
         self._look_ahead()
         try:
             yield
@@ -224,7 +225,10 @@ class Panel:
             )
         self.outputs.send(view, setting)
         if self._answer:
-            self._answer_below_cell(self._answer, view, setting)
+            output, binding = self._answer
+            with contextlib.suppress(WarplensError):  # the function has met it too, and says so
+                view = self._subject.answer(binding, view)
+            self._answer_below_cell(output, view, setting)
 
     def _answer_below_cell(self, output: DisplayHandle, view: View, setting: str) -> None:
         where = markup.line(markup.tag("small", markup.quiet(setting)))
@@ -232,7 +236,7 @@ class Panel:
             "text/html": str(markup.page(*view.html, where)),
             "text/plain": "\n".join(view.text),
         }
-        if view.is_said_by_cell:
+        if view.is_said_by_cell or not view.html:
             data = {}  # it still brings the marks
         publish = output.update if self._is_answer_shown else output.display
         publish(data, metadata={"warplens": {"version": 1, "marks": view.marks}}, raw=True)
