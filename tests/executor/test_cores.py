@@ -15,6 +15,7 @@ from warplens.executor import batches, cores, twins
 from warplens.executor.diagnosis import watchdog
 from warplens.executor.heap import Heap
 from warplens.executor.interpreter import state
+from warplens.executor.interpreter.batches import LONGEST_LINE_SHIFT, SET_SHIFT, SPARE_BYTES
 from warplens.launch import Argument, Launch
 
 # Each statement runs in the blocks that `when` picks for it. All but the first few depend on order.
@@ -70,6 +71,14 @@ def rounds(monkeypatch):
     return committed
 
 
+@pytest.fixture
+def lines_of_any_length(monkeypatch):
+    choose = random.Random(0)
+    monkeypatch.setattr(
+        twins.Twins, "_next_line_shift", lambda _: choose.randint(SET_SHIFT, LONGEST_LINE_SHIFT)
+    )
+
+
 def compiled(statements):
     body = (f"if (when[{k}].x <= b && b < when[{k}].y) {{ {s} }}" for k, s in enumerate(statements))
     return compile_kernel(SOURCE.replace("BODY", "\n".join(body)), "k", {})
@@ -112,6 +121,7 @@ def on_one_and_on_many(monkeypatch, count, *args, **options):
     return outcomes[0]
 
 
+@pytest.mark.usefixtures("lines_of_any_length")
 @pytest.mark.parametrize("seed", range(4))
 def test_several_cores_equal_one_on_clean_racy_and_faulty_kernels(seed, rounds, monkeypatch):
     choose = random.Random(seed)
@@ -133,6 +143,7 @@ def test_several_cores_equal_one_on_clean_racy_and_faulty_kernels(seed, rounds, 
     assert True in rounds and False in rounds
 
 
+@pytest.mark.usefixtures("lines_of_any_length")
 @pytest.mark.parametrize("how", ["plain", "xray", "program"])
 def test_blocks_that_share_lines_but_no_element_are_never_run_again(how, rounds, monkeypatch):
     kernel = compiled(["out[t * blocks + b] = a[i % 100];", "((char*)out)[4 * n + 4 * i] = 1;"])
@@ -140,6 +151,22 @@ def test_blocks_that_share_lines_but_no_element_are_never_run_again(how, rounds,
     assert rounds and all(rounds)
 
 
+@pytest.mark.parametrize(("place", "is_streaming"), [("i", True), ("t * blocks + b", False)])
+def test_lines_grow_only_where_stores_stream(place, is_streaming, rounds, monkeypatch):
+    monkeypatch.setattr(batches, "BATCH_WORK", 4000)
+    next_shift, shifts = twins.Twins._next_line_shift, []
+
+    def noting(self):
+        shifts.append(next_shift(self))
+        return shifts[-1]
+
+    monkeypatch.setattr(twins.Twins, "_next_line_shift", noting)
+    kernel = compiled([f"out[{place}] = a[i]; return;"])
+    on_one_and_on_many(monkeypatch, 2, kernel, [(0, 999)], 999, 64, "xray")
+    assert all(rounds) and (shifts[0] > SET_SHIFT) == is_streaming
+
+
+@pytest.mark.usefixtures("lines_of_any_length")
 def test_a_race_between_two_late_blocks_is_found(rounds, monkeypatch):
     kernel = compiled(["if (t == 0) out[0] = b;", "if (t == 0) v += out[0];"])
     when = [(350, 351), (358, 359)]
@@ -173,7 +200,7 @@ def test_a_hang_and_the_limits_on_work_end_the_launch_at_the_same_place(rounds, 
 def test_a_full_log_or_no_threads_only_cost_time(rounds, monkeypatch):
     given = compiled(["out[i] += a[i];"]), [(0, 99)], 60, 64, "program"
     with monkeypatch.context() as patch:
-        patch.setattr(twins, "LOG_BYTES", (1 << 20) + 2000)
+        patch.setattr(twins, "LOG_BYTES", SPARE_BYTES + 2000)
         on_one_and_on_many(monkeypatch, 4, *given)
     assert rounds and not any(rounds)
     start, started = threading.Thread.start, []

@@ -20,7 +20,7 @@ from warplens.executor.twins import Twins, WorkCheck, make_resettable
 
 # In steps. The first blocks show what a block costs; a launch with little left is not cut.
 FIRST_WORK, LEAST_WORK, BATCH_WORK = 200_000, 2_000_000, 50_000
-TWIN_WORK = 150_000  # what making a twin costs
+TWIN_WORK = 100_000  # what making a twin costs
 _RESET_BYTES_PER_STEP, _MOST_RESET_BYTES = 2, 32 << 20
 _TIME = 1 << 31  # that the batches share out; a vector clock holds 32 bits
 _FIRST_PAUSE, _PAUSE_GROWTH = 8, 4  # after a failed round, in batches for each twin

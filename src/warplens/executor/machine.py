@@ -4,6 +4,7 @@ import ctypes
 import functools
 import math
 import mmap
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +42,6 @@ _SERVICES: dict[str, Callable[..., None]] = {
     "release_warp": collectives.release_warp,
     "access": access.access,
     "hold_pattern": access.hold_pattern,
-    "claim_pattern": access.claim_pattern,
     "mark_touched": observers.mark_touched,
     "observe_pattern": observers.observe_pattern,
     "note_stray": access.note_stray,
@@ -72,8 +72,10 @@ _SERVICES: dict[str, Callable[..., None]] = {
     "claim_registers": warpgroups.claim,
     "note_part_of_warpgroup": warpgroups.note_incomplete,
     "claim": batches.claim,
+    "claim_pattern": batches.claim_pattern,
 }
 _WITH_FLAGS = {"check_races": flags.check, "judge_race": flags.judge}
+_BY_ADDRESS: "weakref.WeakValueDictionary[int, Machine]" = weakref.WeakValueDictionary()
 
 
 class Machine:
@@ -129,7 +131,9 @@ class Machine:
         )
         self.set("observer", trace_block=-1)
         self.begin(launch, seed)
-        self._services = _Services(self.state, program.signals.has_flags)
+        self.state["services"], self._stubs = _services(program.signals.has_flags)
+        self.failures: list[BaseException] = []  # of the stubs
+        _BY_ADDRESS[self.address] = self
         self._advance = jit.native(core.advance, core.SIGNATURE).ctypes
         self.furnish_block: Callable[[Machine], None] = lambda _: None  # for one more resident
         self.switches: NDArray[np.int64] = np.zeros((0, 2), np.int64)  # (time, serial) at each
@@ -176,8 +180,8 @@ class Machine:
         """Run for about so many steps. Returns the status."""
         self.state["launch"]["budget"] = steps
         self._advance(self.address)
-        if self._services.failures:
-            raise self._services.failures[0]
+        if self.failures:
+            raise self.failures[0]
         return int(self.state["launch"]["status"])
 
     def note_fault(self, kind: int, one: int, other: int, region: int, offset: int) -> None:
@@ -332,33 +336,27 @@ def _special_registers(launch: Launch, warp_count: int) -> dict[str, Any]:
     return values
 
 
-class _Services:
-    """The functions that compiled code calls through a field of the machine.
+@functools.cache
+def _services(has_flags: bool) -> tuple[NDArray[Any], list[Any]]:
+    """Those that a new machine starts with, and what keeps their stubs alive.
 
     Most kernels never need most of them, so each starts as a stub that compiles it when called.
     """
+    services, stubs = np.zeros((), state.SERVICES), []
+    for name, function in (_SERVICES | (_WITH_FLAGS if has_flags else {})).items():
+        install = functools.partial(_install, services, name, function)
+        stubs.append(jit.callback(install, function.__code__.co_argcount))
+        services[name] = ctypes.cast(stubs[-1], ctypes.c_void_p).value
+    return services, stubs
 
-    def __init__(self, machine: Any, has_flags: bool) -> None:
-        self.failures: list[BaseException] = []
-        chosen = _SERVICES | (_WITH_FLAGS if has_flags else {})
-        self._stubs = [_stub(machine, *service, self.failures) for service in chosen.items()]
 
-
-def _stub(
-    machine: Any, name: str, function: Callable[..., None], failures: list[BaseException]
-) -> Any:
-    count = function.__code__.co_argcount
-
-    def install(*arguments: int) -> None:
-        try:
-            machine["services"][name] = jit.address(
-                function, jit.HANDLER if count == 4 else fault_table.SIGNATURE
-            )
-            jit.call(int(machine["services"][name]), *arguments)
-        except BaseException as failure:  # such as Interrupt, which cannot unwind compiled code
-            failures.append(failure)
-            machine["launch"]["status"] = state.STOPPED
-
-    stub = jit.callback(install, count)
-    machine["services"][name] = ctypes.cast(stub, ctypes.c_void_p).value
-    return stub
+def _install(services: Any, name: str, function: Callable[..., None], *arguments: int) -> None:
+    machine = _BY_ADDRESS[arguments[0]]
+    try:
+        signature = jit.HANDLER if len(arguments) == 4 else fault_table.SIGNATURE
+        address = jit.address(function, signature)
+        services[name] = machine.state["services"][name] = address
+        jit.call(address, *arguments)
+    except BaseException as failure:  # such as Interrupt, which cannot unwind compiled code
+        machine.failures.append(failure)
+        machine.state["launch"]["status"] = state.STOPPED

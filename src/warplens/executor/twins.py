@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from warplens.executor import memory_map
 from warplens.executor.diagnosis.watchdog import least_work_to_judge
-from warplens.executor.interpreter import access, batches, core, jit, state
+from warplens.executor.interpreter import batches, core, jit, state
 from warplens.executor.machine import Machine, zeroed
 
 # Given the launch's work after each batch, and the blocks before each: is all within the limits?
@@ -26,6 +26,7 @@ ROUND_WORK, ROUND_BATCHES, _USUAL_LOG_BYTES = 4_000_000, 16, 6 << 20
 _ALL_LOGS_BYTES = 40 << 20  # so that many cores take little more memory than a few
 LOG_BYTES = 64 << 20  # only what is used takes memory
 _MOST_BATCHES = 1 << 13
+_LINES_PER_STRETCH = 8  # at least, of the neighbouring cells that a twin usually claims
 _WAIT_SECONDS = 0.02
 _STEP_SUMS = ("executions", "active_lanes", "divergent")
 _WORST_REQUEST = ("waste", "warp", "lanes", "offsets")
@@ -109,16 +110,17 @@ class Twins:
         self._share_regions()
         launch = machine.state["launch"]
         batch_work = int(launch["work"] * machine.batches["size"] // launch["started"])
+        self._budget = max(ROUND_WORK, ROUND_BATCHES * batch_work)
         self._set(
             arena=arena,
             taken=self._taken.ctypes.data,
             works=self._works.ctypes.data,
             advance=jit.address(core.advance, core.SIGNATURE),
-            budget=max(ROUND_WORK, ROUND_BATCHES * batch_work),
+            line_shift=batches.SET_SHIFT,
             usual_log_bytes=min(_USUAL_LOG_BYTES, _ALL_LOGS_BYTES // count),
             most_block_work=least_work_to_judge(machine.program),
         )
-        for function in (batches.claim, access.claim_pattern):
+        for function in (batches.claim, batches.claim_pattern):
             jit.address(function)  # now, so that compiling is not taken for a slow round
         self._pool = concurrent.futures.ThreadPoolExecutor(count, "warplens-executor")
         self._running: list[concurrent.futures.Future[None]] = []
@@ -161,6 +163,8 @@ class Twins:
         for twin in self._twins:
             twin.keep()
         self._running = []
+        # The first round had no budget: one batch for each twin shows how long lines should be.
+        self._set(budget=self._budget, line_shift=self._next_line_shift())
         self.rounds += 1
         self.work += int(works[-1] - launch["work"])
         self.seconds += time.perf_counter() - self._began
@@ -194,6 +198,16 @@ class Twins:
     def _size(self) -> int:
         return int(self._machine.batches["size"])
 
+    def _next_line_shift(self) -> int:
+        """Long lines cost less for each cell, but may save many that nothing changes."""
+        lines, stretches = (
+            sum(int(twin.machine.batches[name]) for twin in self._twins)
+            for name in ("lines", "stretches")
+        )
+        cells = (lines << int(self._round["line_shift"])) // max(stretches, 1)
+        shift = (cells // _LINES_PER_STRETCH).bit_length() - 1
+        return min(max(shift, batches.SET_SHIFT), batches.LONGEST_LINE_SHIFT)
+
     def _add_counts(self) -> None:
         """Of equally wasteful requests, the earliest is kept."""
         ours = self._machine.counts
@@ -219,13 +233,14 @@ class Twins:
                 continue
             heads, touched = 0, machine.region_table[number]["touched"]
             if number in changing:
-                lines = (region.size >> shift + batches.LINE_SHIFT) + 1
-                heads = self._table(lines, np.int64).ctypes.data
-            claims = self._table(1, state.CLAIMS)
-            claims["heads"], claims["touched"] = heads, touched
+                lines = (region.size >> shift + batches.SET_SHIFT) + 1
+                heads = self._table(lines + 2, np.int64)[1:].ctypes.data  # each has two neighbours
             for twin in self._twins:
                 row = twin.machine.region_table[number]
-                row["claims"], row["touched"] = claims.ctypes.data if heads or touched else 0, 0
+                if heads or touched:
+                    claims = self._table(1, state.CLAIMS)
+                    claims["heads"], claims["touched"] = heads, touched
+                    row["claims"], row["touched"] = claims.ctypes.data, 0
                 row["writable"] = heads != 0
                 if heads:
                     row["shift"] = shift

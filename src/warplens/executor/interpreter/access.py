@@ -225,13 +225,6 @@ def lay_out(machine: Record, step: Record, pattern: Record) -> None:
     machine.access.pattern, machine.access.start = address_of(pattern), start
 
 
-def claim_pattern(machine: Record, step: Record, registers: int, pattern: int) -> None:
-    lay_out(machine, step, pattern_at(pattern, 0))
-    call(machine.services.claim, (machine, step, registers, state.ALL_LANES))
-    if machine.launch.is_xray:
-        call(machine.services.observe_pattern, (machine, step, registers, pattern))
-
-
 @inner
 def pieces(machine: Record, step: Record, lanes: int) -> tuple[int, int]:
     """Fewer lanes, and a width, that cover the same bytes of the access in progress."""

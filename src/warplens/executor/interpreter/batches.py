@@ -4,9 +4,11 @@ Twins share global memory and the X-ray's records of it. Before each access a tw
 and whoever first claims a line of them saves the line. A round of batches counts only if no twin
 changed a cell that another used: then each saw what it would have seen in order. If not, or if
 anything else happens that depends on order, the round fails and the saved lines are put back.
+
+Claims are exact to the cell, so the length of a round's lines decides only its speed.
 """
 
-from warplens.executor.interpreter import state
+from warplens.executor.interpreter import access, state
 from warplens.executor.interpreter.intrinsics import (
     RUN,
     address_of,
@@ -17,14 +19,16 @@ from warplens.executor.interpreter.intrinsics import (
     compare_and_swap,
     copy_bytes,
     counts_at,
+    field,
     first_lane,
     full_fence,
     i32,
     i64,
     machine_at,
+    pattern_at,
     prefetch,
     region_at,
-    runs_are_spaced,
+    stay_scalar,
     table_of,
     u8,
     u32,
@@ -32,16 +36,18 @@ from warplens.executor.interpreter.intrinsics import (
 )
 from warplens.executor.interpreter.jit import Pointer, Record, inlined, inner
 
-LINE_SHIFT = 6  # a line is 64 cells, so that a set of them is one word
+SET_SHIFT = 6  # a set of 64 cells is one word, and is the shortest line
+LONGEST_LINE_SHIFT = 12
 _TAG_SHIFT = 40  # in the head of a line's claims: the round, above the offset of the latest claim
 _SLICE_STEPS = 20_000  # after which a twin looks whether the round has failed
-_SPARE_BYTES = 1 << 20  # of a log: far more than the step in progress can add
+SPARE_BYTES = 16 << 20  # of a log: a step adds at most 64 lines, of 48 bytes for each cell
 _PAGE_BYTES, _AHEAD = 4096, 2048
 _MARK_BYTES, _WHOLE_SECTOR = 24, 0xFFFFFFFF
 _CLAIM_BYTES, _BLOCK_BYTES = state.CLAIM.itemsize, state.BLOCK.itemsize
 
 _batches_at, _round_at = table_of(state.BATCHES), table_of(state.ROUND)
 _claims_at, _claim_at = table_of(state.CLAIMS), table_of(state.CLAIM)
+_gaps = field(state.PATTERN, "gaps")
 
 
 def begin(address: int) -> None:
@@ -72,7 +78,8 @@ def work(address: int) -> None:
     machine = machine_at(address, 0)
     own, launch = _batches_at(machine.launch.batches, 0), machine.launch
     shared, number = _round_at(own.round, 0), own.twin
-    own.claims_used, own.marks_used, launch.work = own.claims, own.marks, 0
+    own.claims_used, own.marks_used = own.claims, own.marks
+    launch.work = own.lines = own.stretches = 0
     while number < shared.count:
         before = launch.work
         own.batch, own.grown = shared.first + number * own.size, 0
@@ -103,6 +110,17 @@ def work(address: int) -> None:
         number = atomic_add(i64(shared.taken), 1)
 
 
+@inlined
+def _sets(claim: Record, number: int) -> Pointer:
+    """The cells that it has used, and those that it has changed, in that part of its line."""
+    return i64(address_of(claim) + _CLAIM_BYTES + 16 * number)
+
+
+@inlined
+def _after_sets(claim: Record, shift: int) -> int:
+    return address_of(_sets(claim, 1 << shift - SET_SHIFT))
+
+
 @inner
 def _clashes(own: Record, shared: Record) -> bool:
     """Of two twins that clash, the fence lets at least the later see the other's claim."""
@@ -113,8 +131,10 @@ def _clashes(own: Record, shared: Record) -> bool:
         offset = atomic_load(i64(mine.head)) & (1 << _TAG_SHIFT) - 1
         while offset:
             other = _claim_at(shared.arena + offset, 0)
-            if other.twin != own.twin and mine.used & other.changed | mine.changed & other.used:
-                return True
+            for part in range(1 << shared.line_shift - SET_SHIFT if other.twin != own.twin else 0):
+                ours, theirs = _sets(mine, part), _sets(other, part)
+                if ours[0] & theirs[1] | ours[1] & theirs[0]:
+                    return True
             offset = other.next
         address = mine.next_grown
     return False
@@ -125,7 +145,8 @@ def _save(table: int, size: int, saved: int) -> int:
     """Fresh memory repeats one word, and then that is enough. Returns the end of the copy."""
     if table + size - 1 & _PAGE_BYTES - 1 < size:
         # Reading a fresh page and then writing it would interrupt every other core.
-        compare_and_swap(u8(table + size - 1), 0, 0)
+        for at in range(0, size + _PAGE_BYTES - 1, _PAGE_BYTES):
+            compare_and_swap(u8(table + min(at, size - 1)), 0, 0)
     words, differences = i64(table), size & 7
     for word in range(size >> 3):
         differences |= words[word] ^ words[0]
@@ -151,24 +172,46 @@ def _move(table: int, size: int, saved: int, is_undoing: bool) -> int:
 
 
 @inlined
-def _move_line(claim: Record, is_undoing: bool) -> int:
+def _move_line(claim: Record, shift: int, is_undoing: bool) -> int:
     """All that is kept of a line's cells, to or from the room after its claim. Returns its end."""
-    region, saved = region_at(claim.region, 0), address_of(claim) + _CLAIM_BYTES
-    start = claim.line << LINE_SHIFT + region.shift
-    size = min(1 << LINE_SHIFT + region.shift, region.size - start)
+    region, saved = region_at(claim.region, 0), _after_sets(claim, shift)
+    start = claim.line << shift + region.shift
+    size = min(1 << shift + region.shift, region.size - start)
     saved = _move(region.host + start, size, saved, is_undoing)
     if region.written:
         saved = _move(region.written + start, size, saved, is_undoing)
     if region.shadow:
         cells, width = (size - 1 >> region.shift) + 1, 8 * region.stamps
-        stamps = region.shadow + width * (claim.line << LINE_SHIFT)
+        stamps = region.shadow + width * (claim.line << shift)
         saved = _move(stamps, width * cells, saved, is_undoing)
     return saved
 
 
+@inner
+def _add_claim(own: Record, region: Record, line: int, seen: int, latest: int) -> None:
+    """Unless another twin has added one since the head was seen.
+
+    No twin changes a line before it is in the line's list, so the first one's copy is good.
+    """
+    shared, head = _round_at(own.round, 0), _claims_at(region.claims, 0).heads + 8 * line
+    claim, shift = _claim_at(own.claims_used, 0), shared.line_shift
+    claim.head, claim.region, claim.line = head, address_of(region), line
+    claim.twin, claim.next, claim.grew_in = own.twin, latest, -1
+    for part in range(1 << shift - SET_SHIFT):
+        stay_scalar()
+        _sets(claim, part)[0] = _sets(claim, part)[1] = 0
+    end = _after_sets(claim, shift) if latest else _move_line(claim, shift, False)
+    first = shared.tag << _TAG_SHIFT | own.claims - shared.arena
+    mine = first + own.claims_used - own.claims
+    if compare_and_swap(i64(head), seen, mine) == seen:
+        for at in range(max(end, own.claims_used + _AHEAD), end + _AHEAD, 64):
+            prefetch(at)  # or the next swap would wait for these stores
+        own.claims_used, own.lines = end, own.lines + 1
+        own.stretches += 1 - (first <= i64(head)[-1] < mine) - (first <= i64(head)[1] < mine)
+
+
 @inlined
 def _own_claim(own: Record, region: Record, line: int) -> Record:
-    """No twin changes a line before it is in the line's list, so the first one's copy is good."""
     shared, head = _round_at(own.round, 0), _claims_at(region.claims, 0).heads + 8 * line
     while True:
         seen = atomic_load(i64(head))
@@ -178,38 +221,41 @@ def _own_claim(own: Record, region: Record, line: int) -> Record:
             if claim.twin == own.twin:
                 return claim
             offset = claim.next
-        claim = _claim_at(own.claims_used, 0)
-        claim.head, claim.region, claim.line = head, address_of(region), line
-        claim.twin, claim.next, claim.grew_in = own.twin, latest, -1
-        claim.used = claim.changed = 0
-        end = own.claims_used + _CLAIM_BYTES if latest else _move_line(claim, False)
-        mine = shared.tag << _TAG_SHIFT | own.claims_used - shared.arena
-        if compare_and_swap(i64(head), seen, mine) == seen:
-            for at in range(own.claims_used + _AHEAD, end + _AHEAD, 64):
-                prefetch(at)  # or the next swap would wait for these stores
-            own.claims_used = end
-            return claim
+        _add_claim(own, region, line, seen, latest)
 
 
 @inlined
-def _claim_bytes(own: Record, step: Record, region: Record, start: int, end: int) -> None:
-    if region.padding > 0 and region.written and step.action == state.LOAD:
-        start -= start % region.padding  # the bytes that tell whether these may be padding
+def _add_cells(own: Record, step: Record, region: Record, start: int, end: int) -> None:
+    """To the region's latest claim. The bytes are counted from the start of its line."""
+    mine = _claim_at(_claims_at(region.claims, 0).latest, 0)
     is_change = step.action != state.LOAD or region.shadow != 0  # a load leaves a stamp
     cell, last = start >> region.shift, end - 1 >> region.shift
     while cell <= last:
-        until = min(last, cell | (1 << LINE_SHIFT) - 1)
-        cells = (2 << until - cell) - 1 << (cell & (1 << LINE_SHIFT) - 1)
-        mine = _own_claim(own, region, cell >> LINE_SHIFT)
-        if cells & ~(mine.changed if is_change else mine.used):
-            mine.used |= cells
-            mine.changed |= cells if is_change else 0
+        until = min(last, cell | (1 << SET_SHIFT) - 1)
+        cells = (2 << until - cell) - 1 << (cell & (1 << SET_SHIFT) - 1)
+        sets = _sets(mine, cell >> SET_SHIFT)
+        if cells & ~(sets[1] if is_change else sets[0]):
+            sets[0] |= cells
+            sets[1] |= cells if is_change else 0
             if mine.grew_in != own.batch:
                 mine.grew_in, mine.next_grown, own.grown = own.batch, own.grown, address_of(mine)
         cell = until + 1
 
 
 @inlined
+def _claim_bytes(own: Record, step: Record, region: Record, start: int, end: int) -> None:
+    if region.padding > 0 and region.written and step.action == state.LOAD:
+        start -= start % region.padding  # the bytes that tell whether these may be padding
+    claims, shift = _claims_at(region.claims, 0), _round_at(own.round, 0).line_shift + region.shift
+    while start < end:
+        claims.latest = address_of(_own_claim(own, region, start >> shift))
+        claims.start, claims.size = start >> shift << shift, 1 << shift
+        _add_cells(own, step, region, start - claims.start, min(end - claims.start, claims.size))
+        start = claims.start + claims.size
+    claims.open_in = -1 if claims.touched or region.written else own.batch
+
+
+@inner
 def _mark_bytes(own: Record, step: Record, region: Record, start: int, end: int) -> None:
     """As an X-ray marks what is touched, but in a table that twins share, and with a log."""
     table = _claims_at(region.claims, 0).touched + 4 * step.action
@@ -234,44 +280,53 @@ def _mark_bytes(own: Record, step: Record, region: Record, start: int, end: int)
             own.marks_used += _MARK_BYTES
 
 
-@inlined
-def _next_run(offsets: Pointer, width: int, lanes: int) -> tuple[int, int, int]:
-    """The start and end of the bytes that the first lanes cover with no gap; and the rest."""
-    start = end = offsets[first_lane(lanes)] + 0
-    if lanes == state.ALL_LANES and runs_are_spaced(address_of(offsets), width):
-        strays = 0
-        for lane in range(RUN, state.LANES, RUN):
-            strays |= offsets[lane] - start - lane * width
-        if not strays:
-            return start, start + state.LANES * width, 0
-    while lanes and start <= offsets[first_lane(lanes)] <= end:
-        end = max(end, offsets[first_lane(lanes)] + width)
-        lanes &= lanes - 1
-    return start, end, lanes
-
-
 def claim(machine: Record, step: Record, registers: int, lanes: int) -> None:
     """Before the access in progress reads or changes anything."""
-    region = region_at(machine.launch.regions, machine.access.region)
+    region, offsets = (
+        region_at(machine.launch.regions, machine.access.region),
+        i32(machine.access.offsets),
+    )
     own, claims = _batches_at(machine.launch.batches, 0), _claims_at(region.claims, 0)
+    lanes, width = access.pieces(machine, step, lanes)
     while lanes:
-        start, end, lanes = _next_run(i32(machine.access.offsets), step.width, lanes)
+        start = end = offsets[first_lane(lanes)] + 0
+        while lanes and start <= offsets[first_lane(lanes)] <= end:
+            end = max(end, offsets[first_lane(lanes)] + width)
+            lanes &= lanes - 1
         if claims.heads:
             _claim_bytes(own, step, region, start, end)
         if claims.touched:
             _mark_bytes(own, step, region, start, end)
     logged = max(own.claims_used - own.claims, own.marks_used - own.marks)
-    if logged > own.log_bytes - _SPARE_BYTES:
+    if logged > own.log_bytes - SPARE_BYTES:
         machine.launch.status = state.STOPPED
+
+
+def claim_pattern(machine: Record, step: Record, registers: int, address: int) -> None:
+    """The same for a whole warp. Mostly its lanes lie side by side, in the latest line."""
+    own, pattern = _batches_at(machine.launch.batches, 0), pattern_at(address, 0)
+    region = region_at(machine.launch.regions, pattern.region)
+    claims = _claims_at(region.claims, 0)
+    start, size = pattern.origin + step.offset - claims.start, state.LANES * step.width
+    news = claims.open_in - own.batch | pattern.spacing - step.width
+    for lane in range(RUN, state.LANES, RUN):
+        news |= _gaps(pattern)[lane] - lane * step.width
+    if not news and 0 <= start <= claims.size - size:
+        _add_cells(own, step, region, start, start + size)
+    else:
+        access.lay_out(machine, step, pattern)
+        call(machine.services.claim, (machine, step, registers, state.ALL_LANES))
+    if machine.launch.is_xray:
+        call(machine.services.observe_pattern, (machine, step, registers, address))
 
 
 def undo(address: int) -> None:
     """Once every twin has stopped: put back the lines that this one saved, and its marks."""
     own = _batches_at(machine_at(address, 0).launch.batches, 0)
-    at = own.claims
+    at, shift = own.claims, _round_at(own.round, 0).line_shift
     while at < own.claims_used:
         saved = _claim_at(at, 0)
-        at = at + _CLAIM_BYTES if saved.next else _move_line(saved, True)
+        at = _after_sets(saved, shift) if saved.next else _move_line(saved, shift, True)
     for at in range(own.marks, own.marks_used, _MARK_BYTES):
         for word in range(i64(at)[0], i64(at)[1], 12):
             u32(word)[0] &= ~i64(at)[2]

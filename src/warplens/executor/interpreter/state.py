@@ -358,6 +358,7 @@ BATCHES = _record(
     twin round                       # the rest is a twin's: its number, and the ROUND
     batch grown                      # the blocks before this batch; a list of the claims it grew
     claims claims_used               # a log of CLAIM; the first on a line is followed by a copy
+    lines stretches                  # that it claimed in this round; unbroken rows of those
     marks marks_used log_bytes       # a log of (start, end, bits) that it set in `touched`
     worst                            # for each COUNTS: (waste, the batch that first reached it)
     """
@@ -369,15 +370,22 @@ ROUND = _record(
     first now count                  # the blocks and the time before it; the most batches
     taken works                      # the address of how many have begun; a table of their steps
     arena advance                    # where the logs lie; the interpreter's address
+    line_shift                       # a line is 1 << line_shift cells
     budget usual_log_bytes most_block_work
     """
 )
-CLAIMS = _record("heads touched")  # a table with the head of each line's list; the region's
+# A twin's way into a region.
+CLAIMS = _record(
+    """
+    heads touched                    # a table with the head of each line's list; the region's
+    latest start size                # the CLAIM that it used last, and the bytes of that line
+    open_in                          # the batch in which an access there need only join that
+    """
+)
 CLAIM = _record(
     """
     head region line twin next       # next: an offset in the arena, or 0 for the line's first
-    used changed                     # sets of cells
-    grew_in next_grown
+    grew_in next_grown               # its sets of cells follow
     """
 )
 
