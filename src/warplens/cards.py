@@ -27,7 +27,7 @@ _SHIPPED = Path(__file__).with_name("card_data")
 # By the end of a figure's name. A value beyond these is in another unit, or breaks the model.
 _RANGES = {
     "_ghz": (0.1, 10),
-    "_gbs": (0.01, 1e6),
+    "_gbs": (0.01, 1_000_000),
     "sms": (1, 10_000),
     "threads_per_sm": (1024, 2048),
     "blocks_per_sm": (1, 64),
@@ -69,6 +69,7 @@ class Card:
     registers_per_sm: int = 65536
     figures: Mapping[str, Figure] = field(default_factory=dict, hash=False, repr=False)
     aliases: tuple[str, ...] = ()  # the first is its driver's name for it
+    profile: Path | None = field(default=None, compare=False)  # its file, unless that is ours
 
     @property
     def arch_number(self) -> int:
@@ -170,7 +171,8 @@ def read_card(path: Path) -> Card:
         raise WarplensError(f"{path} is no card's profile: it lacks {error}.") from None
     except (ValueError, TypeError, AttributeError) as error:
         raise WarplensError(f"{path} is no card's profile: {error}.") from None
-    return Card(name, (major, minor), **stated, figures=figures, aliases=aliases)
+    profile = None if path.parent == _SHIPPED else path.resolve()
+    return Card(name, (major, minor), **stated, figures=figures, aliases=aliases, profile=profile)
 
 
 def _figures(content: dict[str, Any]) -> dict[str, Figure]:
@@ -213,11 +215,22 @@ def write_card(path: Path, card: Card, measured: Mapping[str, Figure]) -> None:
     json_files.write_text(path, f'{head}, "figures": {{\n{rows}\n}}}}\n')
 
 
-def profiles() -> dict[str, Card]:
+def profiles() -> dict[Path, Card]:
     """Those that lie beside the recordings."""
-    paths = sorted(course_folder.own_recordings().glob(f"[!.]*{SUFFIX}"))
-    found = (_profile(path, path.stat().st_mtime_ns) for path in paths if path.is_file())
-    return {card.name: card for card in found}
+    folders = course_folder.own_recordings(), course_folder.profile_folder()
+    paths = sorted({path.absolute() for one in folders for path in one.glob(f"[!.]*{SUFFIX}")})
+    return {path: _profile(path, path.stat().st_mtime_ns) for path in paths if path.is_file()}
+
+
+def profile_called(name: str) -> Card | None:
+    """By its file's name, or else by its card's."""
+    own = profiles()
+    named = {path: card for path, card in own.items() if path.name in (name, name + SUFFIX)}
+    named = named or {path: card for path, card in own.items() if card.is_called(name)}
+    if len(set(named.values())) > 1:
+        files = " and ".join(map(str, named))
+        raise MachineError(f"{files} differ, and are each called {name!r}. Name one of the files.")
+    return next(iter(named.values()), None)
 
 
 @functools.lru_cache(maxsize=64)
@@ -238,8 +251,9 @@ def plain_name(name: str) -> str:
 
 
 def with_article(name: str) -> str:
-    """A card's name is spelled out, letter by letter."""
-    return f"{'an' if name[0] in 'AEFHILMNORSX' else 'a'} {name}"
+    """A name in capitals is spelled out, letter by letter."""
+    starts = "AEIOU" if name[1:2].islower() else "AEFHILMNORSX"
+    return f"{'an' if name[0].upper() in starts else 'a'} {name}"
 
 
 def table_name(driver_name: str) -> str | None:

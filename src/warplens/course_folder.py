@@ -21,3 +21,10 @@ def own_recordings() -> Path:
     if named and not Path(named).is_dir():
         raise MachineError(f"{RECORDINGS_VARIABLE} is {named}, which is no folder.")
     return Path(named) if named else Path.cwd() / "recorded"
+
+
+def profile_folder() -> Path:
+    """The same, but from the top of a course it is the folder beside the chapters."""
+    if Path("chapters").is_dir() and not os.environ.get(RECORDINGS_VARIABLE):
+        return Path("chapters/recorded")
+    return own_recordings()

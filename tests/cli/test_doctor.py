@@ -48,6 +48,11 @@ def test_a_bad_choice_of_back_end(doctor, monkeypatch):
     assert "auto, gpu or cpu" in doctor(status=1)["backend"]["detail"]
 
 
+def test_a_card_that_cannot_be_chosen(doctor, monkeypatch):
+    monkeypatch.setenv("WARPLENS_CARD", "Voodoo")
+    assert "WARPLENS_CARD is 'Voodoo'" in doctor(status=1)["card"]["detail"]
+
+
 def test_an_unusable_gpu_is_a_warning(doctor, monkeypatch):
     found = backend.Choice("On the CPU. Update the driver.", None, "Update the driver.")
     monkeypatch.setattr(backend, "current", lambda: found)

@@ -12,6 +12,7 @@ import pytest
 import warplens
 from warplens import cards, course_folder, draw
 from warplens.cards import CARDS, H100, Figure
+from warplens.cli import shell
 from warplens.errors import MachineError
 from warplens.exercises import registry
 from warplens.gpu import driver
@@ -217,6 +218,57 @@ def test_a_profile_is_found_by_its_path_its_name_or_its_gpu(monkeypatch, tmp_pat
     assert find_card("H100") is H100
 
 
+@pytest.fixture
+def hand_out(monkeypatch, tmp_path):
+    """Puts a profile in a course, whose top is the working folder."""
+    monkeypatch.delenv(course_folder.RECORDINGS_VARIABLE, raising=False)
+    monkeypatch.chdir(tmp_path)
+
+    def write(stem, **changes):
+        path = tmp_path.resolve() / "chapters/recorded" / f"{stem}{cards.SUFFIX}"
+        cards.write_card(path, dataclasses.replace(CARDS["T4"], **changes), {})
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize("folder", [".", "chapters"])
+@pytest.mark.parametrize("name", ["T4", "Tesla T4", "lab", "lab.card.json"])
+def test_a_handed_out_profile_stays_chosen_in_any_folder(hand_out, monkeypatch, folder, name):
+    path = hand_out("lab", name="Tesla T4", sms=39)
+    monkeypatch.chdir(folder)
+    warplens.use_card(name)
+    monkeypatch.chdir(path.parent)
+    assert (chosen_card().sms, chosen_card().profile) == (39, path)
+    with marking():
+        assert find_card("T4") is CARDS["T4"]
+
+
+def test_a_build_in_another_folder_keeps_the_profile(hand_out, monkeypatch):
+    path, environments = hand_out("lab", name="Lab card"), []
+    monkeypatch.setenv("WARPLENS_CARD", "Lab card")
+    monkeypatch.setattr(shell.toolkit, "variables", lambda *_: {})
+    monkeypatch.setattr(shell, "become", lambda _, environment: environments.append(environment))
+    shell.main(SimpleNamespace(xray=True, command=["make", "-C", "build"]))
+    assert environments[0]["WARPLENS_CARD"] == str(path)
+
+
+def test_profiles_of_one_name_are_told_apart_by_their_files(hand_out):
+    hand_out("first", name="Lab card", sms=30)
+    hand_out("copy", name="Lab card", sms=30)
+    assert find_card("Lab card").sms == 30
+    hand_out("second", name="Lab card", sms=31)
+    with pytest.raises(MachineError, match="first.card.json and .*second.card.json differ"):
+        warplens.use_card("Lab card")
+    warplens.use_card("second")
+    assert chosen_card().sms == find_card("Lab card").sms == 31
+
+
+@pytest.mark.parametrize("said", ["an H100", "a T4", "an RTX 3060", "a Lab card", "an Orin"])
+def test_a_cards_article(said):
+    assert cards.with_article(said.partition(" ")[2]) == said
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [
@@ -252,8 +304,7 @@ def test_a_challenge_is_marked_on_the_h100_with_the_chosen_card_beside_it(monkey
 
 
 def test_the_graders_interpreters_ignore_the_setting(monkeypatch):
-    shell = SimpleNamespace(user_ns={})
-    monkeypatch.setattr(interpreters.HeadlessShell, "start", lambda: shell)
+    monkeypatch.setattr(interpreters.HeadlessShell, "start", lambda: SimpleNamespace(user_ns={}))
 
     def card_of_an_answer():
         interpreters.Answers(None)

@@ -39,7 +39,7 @@ def main(args: argparse.Namespace) -> int:
     if not card.has_time_model:
         raise WarplensError(f"The {card.name} is {card.arch}, and the time model starts at sm_75.")
     stem = re.sub(r"[^a-z0-9]+", "-", card.name.lower()).strip("-")
-    path = (args.to or _default_folder()) / f"{stem}{cards.SUFFIX}"
+    path = (args.to or course_folder.profile_folder()) / f"{stem}{cards.SUFFIX}"
     if args.results and args.results.resolve().parent == path.resolve().parent:
         raise WarplensError(
             f"{path.parent} is for profiles and recordings. Give --results a file elsewhere."
@@ -59,12 +59,6 @@ def main(args: argparse.Namespace) -> int:
     print(*_summary(card, figures), sep="\n")
     print(f"Wrote {len(figures)} figures to {path}, in {time.monotonic() - start:.0f} s.")
     return 0
-
-
-def _default_folder() -> Path:
-    if Path("chapters").is_dir() and not os.environ.get(course_folder.RECORDINGS_VARIABLE):
-        return Path("chapters/recorded")
-    return course_folder.own_recordings()
 
 
 def _refuse_to_overwrite(path: Path, is_allowed: bool) -> None:

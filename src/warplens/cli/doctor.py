@@ -62,6 +62,7 @@ def _examine() -> Iterator[tuple[str, Check]]:
         "cache": (_cache, "compiler"),
         "temporary": (_temporary, ""),
         "backend": (_backend, ""),
+        "card": (_card, "backend"),
         "driver": (_driver, "backend"),
         "ncu": (functools.partial(_tool, "ncu"), "backend"),
         "compute-sanitizer": (functools.partial(_tool, "compute-sanitizer"), "backend"),
@@ -194,6 +195,15 @@ def _backend() -> Check:
     found = backend.current()
     detail = f"{found.name}: {found.description.removesuffix(found.problem).strip()}"
     return Check("warning" if found.problem else "ok", detail, found.problem)
+
+
+def _card() -> Check:
+    from warplens.gpu import card_choice
+
+    card_choice.card_names()  # reads every profile
+    card = card_choice.chosen_card()
+    source = f", from {card.profile}" if card.profile else ""
+    return Check("ok", f"predictions are for the {card.name}{source}")
 
 
 def _driver() -> Check:

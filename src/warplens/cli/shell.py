@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from warplens.errors import WarplensError
-from warplens.gpu import driver
+from warplens.gpu import card_choice, driver
 from warplens.programs import command_line, toolkit
 
 
@@ -29,6 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     has_gpu = not args.xray and driver.asked_for() != "cpu" and driver.in_use()[0] is not None
     variables = toolkit.variables(has_gpu, args.xray is not False)
+    if (card := card_choice.named_card()) and card.profile:  # a build may change folders
+        variables[card_choice.CARD_VARIABLE] = str(card.profile)
     words = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not words:
         words = _shell(variables)

@@ -19,7 +19,7 @@ is_marking = ContextVar("is_marking", default=False)
 
 def card_names() -> list[str]:
     """What `gpu=` accepts on this machine."""
-    names = list(CARDS | cards.profiles())
+    names = list(dict.fromkeys([*CARDS, *(card.name for card in cards.profiles().values())]))
     return [*names, "current"] if driver.in_use()[0] else names
 
 
@@ -28,13 +28,16 @@ def find_card(gpu: CardName) -> Card:
     if isinstance(gpu, Card):
         return gpu
     if _is_path(gpu):
-        return cards.read_card(Path(str(gpu)).expanduser())
+        path = Path(str(gpu)).expanduser()
+        return (not path.exists() and _handed_out(str(gpu))) or cards.read_card(path)
     wanted = str(gpu)
     if plain_name(wanted) == plain_name(H100.name):  # no profile may replace the card of the marks
         return H100
-    by_path = [find_card(_setting())] if _is_path(_setting()) else []
-    own = [] if is_marking.get() else [*by_path, *cards.profiles().values()]
-    for card in (*own, *CARDS.values()):
+    if _is_path(_setting()) and (chosen := find_card(_setting())).is_called(wanted):
+        return chosen
+    if profile := _handed_out(wanted):
+        return profile
+    for card in CARDS.values():
         if card.is_called(wanted):
             return card
     device, _ = driver.in_use()
@@ -48,6 +51,10 @@ def find_card(gpu: CardName) -> Card:
         f"There is no data for the card {gpu!r}. {choose} "
         "For another card, `warplens calibrate` writes a profile on a machine that has it."
     )
+
+
+def _handed_out(name: str) -> Card | None:
+    return None if is_marking.get() else cards.profile_called(name)
 
 
 def card_for_figures(gpu: CardName | None) -> Card:
@@ -81,7 +88,8 @@ def model_of_gpu() -> Card | None:
 
 
 def _profile_of(reported: Card) -> Card | None:
-    return _if_alike(cards.profiles().get(reported.name), reported)
+    named = (card for card in cards.profiles().values() if card.name == reported.name)
+    return next((card for card in named if _if_alike(card, reported)), None)
 
 
 def _if_alike(described: Card | None, reported: Card) -> Card | None:
@@ -115,7 +123,9 @@ def use_card(gpu: CardName | None = None) -> None:
         os.environ.pop(CARD_VARIABLE, None)
         return
     card = chosen_card(gpu)
-    if _is_path(gpu):
+    if card.profile:  # which a name would find from this folder only
+        os.environ[CARD_VARIABLE] = str(card.profile)
+    elif _is_path(gpu):
         os.environ[CARD_VARIABLE] = str(Path(str(gpu)).expanduser().resolve())
     elif find_card(card.name) == card:
         os.environ[CARD_VARIABLE] = card.name

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from warplens.analysis.prediction import Prediction
 from warplens.analysis.roofline import Roofline
 from warplens.analysis.roofline import roofline as roofline_model
-from warplens.cards import Card, profiles, table_name
+from warplens.cards import Card, profile_called, table_name
 from warplens.errors import WarplensError, amount
 from warplens.gpu.card_choice import chosen_card, find_card, model_of_gpu
 from warplens.measuring.measure import (
@@ -187,7 +187,7 @@ def _card_of(row: Measurement, time: Time) -> str | Card:
     if time.is_predicted and row.prediction:
         return row.prediction.gpu
     if time.origin.basis is Basis.RECORDED:
-        return table_name(time.origin.card) or profiles().get(time.origin.card, "H100")
+        return table_name(time.origin.card) or profile_called(time.origin.card) or "H100"
     return model_of_gpu() or table_name(time.origin.card) or "current"
 
 
