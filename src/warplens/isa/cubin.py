@@ -45,6 +45,17 @@ OPCODES = {
     )
     for code in codes.split(",")
 }
+_OPERANDS = {
+    name: count
+    for names, count in {
+        "FFMA DFMA HFMA2 IMAD IMAD.WIDE IMAD.HI IDP IADD3 LOP3 SHF": 3,
+        "FADD FMUL FMNMX FSETP FSEL DADD DMUL DSETP HADD2 HMUL2": 2,
+        "ISETP SEL VIADD VIMNMX IMNMX other": 2,
+        "MOV MUFU I2FP I2F F2I FRND": 1,
+    }.items()
+    for name in names.split()
+}
+_ZERO_REGISTER = 255
 _TESTS_PHASE, _A_IN_REGISTERS = 2, 6  # forms, in bits 9 to 11, of SYNCS and of HGMMA
 _UNIFORM = range(0x80, 0x100)  # done once for a whole warp
 
@@ -69,14 +80,17 @@ class MachineInstruction(NamedTuple):
         return self.bits >> start & (1 << length) - 1
 
     @property
-    def sources(self) -> tuple[int, ...]:
-        """The numbers of its three source registers, if it is of the form that has three."""
-        return tuple(self.field(at, 8) for at in (24, 32, 64)) if self.field(9, 3) == 1 else ()
+    def sources(self) -> dict[int, int]:
+        """The registers that it computes with, by their place among its operands."""
+        count, is_register = _OPERANDS.get(self.name, 0) * (self.bits > 0), self.field(9, 3) == 1
+        used = count > 1, count > 0 and is_register, count > 2
+        found = {at: self.field(start, 8) for at, start in enumerate((24, 32, 64)) if used[at]}
+        return {at: number for at, number in found.items() if number != _ZERO_REGISTER}
 
     @property
     def kept_sources(self) -> set[int]:
         """Those that it leaves in the operand cache for the next instruction."""
-        return {number for at, number in enumerate(self.sources, 122) if self.field(at, 1)}
+        return {number for at, number in self.sources.items() if self.field(122 + at, 1)}
 
 
 class Product(NamedTuple):

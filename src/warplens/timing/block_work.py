@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from warplens.compiler import Compiled
 from warplens.executor.interpreter import state
-from warplens.executor.logged_run import work_of_blocks
+from warplens.executor.logged_run import BlockTrace, work_of_blocks
 from warplens.executor.lowering.code_order import Loop
 from warplens.executor.lowering.steps import BLOCK_INDEX, Constant, Step
 from warplens.executor.program import Program, load
@@ -30,6 +30,13 @@ class BlockWork:
     numbers: NDArray[np.int64]  # of the blocks that were counted, in the order in which they ran
     works: NDArray[np.int64]  # the executor's steps in each
     seed: int | None = None  # picks the blocks of a second sample, after a run of them all
+
+    def of_all(self, blocks: int, heaviest: BlockTrace) -> NDArray[np.int64]:
+        """In the grid's order. A block that was counted stands for those around it."""
+        order = np.argsort(self.numbers)
+        works: NDArray[np.int64] = self.works[order][np.arange(blocks) * len(order) // blocks]
+        works[heaviest.number] = heaviest.work
+        return works
 
 
 def count_block_work(kernel: Compiled, launch: Launch) -> BlockWork | None:

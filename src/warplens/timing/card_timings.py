@@ -29,7 +29,8 @@ class Sm(NamedTuple):
     retry_latency: float  # of a compare-and-swap loop
     retry_cycles: float
     contended_retry: float  # per lane
-    read_port: float  # for each line from L2
+    read_port: float  # for each pair of sectors from L2
+    l2_far: float  # on average, for what another SM brought into the other half of L2
     write_port: float  # per sector to L2, and one more for part of a line
     store_merging: float  # the share of the stores to a waiting line that join it
     block_turnaround: float

@@ -4,9 +4,10 @@ Then: how busy each unit is, which one limits, and on which lines. All of it is 
 """
 
 import functools
+import heapq
 import math
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,6 @@ from warplens.cards import Card
 from warplens.compiler import Compiled
 from warplens.executor import program as programs
 from warplens.executor.interpreter import state
-from warplens.executor.logged_run import BlockTrace
 from warplens.executor.lowering.steps import Step
 from warplens.executor.program import Program
 from warplens.executor.provenance import data_addressed, differs_by_lane, stores_from_shared
@@ -30,6 +30,7 @@ from warplens.timing.code_map import CodeMap, code_map
 from warplens.timing.instruction_table import ADDRESS, PIPES, instruction_table, spill_requests
 from warplens.timing.sm_replay import SCHEDULERS, Replay, Surroundings, run_sm
 from warplens.timing.traces import Tracer
+from warplens.timing.warp_paths import BlockPaths
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class CodeTraits:
 _REPLAYED = 1_000_000  # machine instructions
 _ROUNDS, _FEWEST_BLOCKS = 5, 48  # to replay, if they are short
 _MISSED_MEAN, _MISSED_MOST = 1.05, 1.25
+_DEALT = 20_000  # blocks, at most, that are dealt out one by one
 _LONG = 1.5  # times the mean work, from which it matters when a block starts
 
 
@@ -218,28 +220,33 @@ class Sample:
         )
         replay = run_sm(table, tracer.lines, spills, chosen, kept, around, self._is_alone)
 
-        stretch = instructions / replay.usages["runs"].sum()
+        repeats = _repeats(chosen, replay.usages["runs"])
         if counted.seed is not None and load <= slots:  # some work shows only after other blocks
-            stretch *= 1 + max(mean - work, 0) * load / total
-        if load > slots and works.max() > _LONG * mean:
-            cycles = _last_end(replay, works, counted, heaviest, blocks, concurrent) * stretch
-        else:
-            cycles = _extrapolated(replay, works, total, slots) * stretch
-        scale = stretch * total / works.sum()
-        usages = {name: replay.usages[name] * scale for name in replay.usages.dtype.names or ()}
+            repeats *= 1 + max(mean - work, 0) * load / total
+        stretch = float(np.average(repeats, weights=replay.usages["waits"] + replay.usages["runs"]))
+        scale = repeats * total / works.sum()
+        usages = {
+            name: (replay.usages[name].T * scale).T for name in replay.usages.dtype.names or ()
+        }
         busiest = max(
-            *usages["queues"].sum(axis=0),
-            *np.bincount(table["pipe"], usages["pipe"])[: len(PIPES)],
+            *np.bincount(table["pipe"], usages["pipe"]),
             usages["l1"].sum(),
             usages["runs"].sum() / SCHEDULERS,
         )
+        if load > slots and works.max() > _LONG * mean:
+            # A block of one or two warps has only a part of the SM's schedulers.
+            parts = max(min(SCHEDULERS // tracer.machine.warp_count, slots), 1)
+            queue, pace = counted.of_all(blocks, heaviest), busiest * parts / stretch / total
+            cycles = _last_end(replay, works, queue, concurrent, card.sms * parts, pace) * stretch
+        else:
+            cycles = _extrapolated(replay, works, total, slots) * stretch
         launch_us = timings.launch_us if in_l2 is None else timings.queued_launch_us
         dispatch = blocks * timings.dispatch_ns * timings.running_ghz
         spins = [
             trace.spun_until for trace in replayed
         ]  # those turns are too few to take their time
         spinning = max(*spins, statistics.fmean(spins) * math.ceil(load / slots))
-        cycles = max(cycles, busiest, dispatch, spinning)
+        cycles = max(cycles, busiest, *usages["queues"].sum(axis=0), dispatch, spinning)
         longest = (replay.blocks["end"] - replay.blocks["start"]).max() * stretch / cycles
         return Estimate(
             bound=KernelLaunch(program.kernel, tracer.machine.launch),
@@ -267,6 +274,19 @@ class Sample:
         )
 
 
+def _repeats(chosen: Sequence[BlockPaths], replayed: NDArray[np.float64]) -> NDArray[np.float64]:
+    """How many runs of each instruction one in the replay stands for.
+
+    A shortened path has a part of its main loop, but all that comes before and after it.
+    """
+    runs = sum(
+        np.bincount(one.steps[:, 0], minlength=len(replayed)) / one.trace.logged for one in chosen
+    )
+    usual = np.sum(runs) / replayed.sum()
+    repeats = np.minimum(runs / np.maximum(replayed, 1), 2 * usual)  # a few runs say little
+    return np.asarray(repeats * np.sum(runs) / (repeats @ replayed))
+
+
 def _extrapolated(replay: Replay, works: NDArray[np.float64], total: float, slots: int) -> float:
     """The work that was not replayed goes at the pace of the rounds that were full."""
     lasted = replay.blocks["end"] - replay.blocks["start"]
@@ -280,22 +300,32 @@ def _extrapolated(replay: Replay, works: NDArray[np.float64], total: float, slot
 def _last_end(
     replay: Replay,
     works: NDArray[np.float64],
-    counted: BlockWork,
-    heaviest: BlockTrace,
-    blocks: int,
+    queue: NDArray[np.int64],
     concurrent: int,
+    units: int,
+    least_pace: float,
 ) -> float:
-    """Uneven blocks start in order as slots come free, so a long one that starts late ends last."""
+    """Uneven blocks start in order as slots come free, so a long one that starts late ends last.
+
+    `queue` has the work of each. They are dealt out blindly, so one of the `units` that run them
+    gets more than its share, and needs `least_pace` cycles for each step of that.
+    """
     lasted = replay.blocks["end"] - replay.blocks["start"]
     duration = np.poly1d([lasted.mean() / works.mean(), 0])
     if np.ptp(works) > 0.5 * works.mean():
         duration = np.poly1d(np.polyfit(works, lasted, 1))
-    order = np.argsort(counted.numbers)
-    each = np.maximum(duration(counted.works[order]), lasted.min())
-    ends = np.cumsum([0, *each]) / len(each) * blocks / concurrent
-    numbers = np.append(counted.numbers[order], heaviest.number)
-    starts = np.interp(numbers - concurrent, np.linspace(0, blocks, len(ends)), ends)
-    return float(max(ends[-1], (starts + np.append(each, duration(heaviest.work))).max()))
+    each = np.maximum(duration(queue), lasted.min())
+    shared = max(len(queue) - _DEALT, 0)  # the start of a long queue goes evenly to all
+    starts = np.append(0, each[:shared]).cumsum() / concurrent
+    owners = np.random.default_rng(0).permutation(concurrent) % units
+    free = [(float(starts[-1]), turn, unit) for turn, unit in enumerate(owners.tolist())]
+    dealt = [float(queue[:shared].sum() / units)] * units
+    for lasts, work in zip(each[shared:].tolist(), queue[shared:].tolist(), strict=True):
+        now, turn, unit = free[0]
+        heapq.heapreplace(free, (now + lasts, turn, unit))
+        dealt[unit] += work
+    early = (starts[:-1] + each[:shared]).max(initial=0)
+    return float(max(max(free)[0], early, max(dealt) * least_pace))
 
 
 _SATURATED = 0.65  # of the kernel's cycles; below this, it mostly waits

@@ -154,7 +154,7 @@ def first_touches(
             if in_l2 is not None:  # updated lines go back as they are evicted, in no order
                 piece_ns = max(piece_ns, use.reread * use.lines * timings.dram_random_ns)
             row["write_ns"] = share * fill * piece_ns
-            row["new_lines"] = share * trips * ((array, False) not in uses and not must_fill)
+            row["new_lines"] = share * trips * (not must_fill)
             row["write_bytes"] = share * fill * SECTOR_BYTES
             read, written = read + must_fill * moved, written + moved
         else:
@@ -165,7 +165,8 @@ def first_touches(
             together = min(1.0, fetched * wave / (blocks * use.among(wave, grid, use.in_step)))
             together = 1.0 if use.distinct < 1 else together
             row["slow"] = share + (missing * together - share) * math.sqrt(wave / blocks)
-            if use in repeated and use.span > use.size / 2 and scattered == 1 and blocks == wave:
+            is_table = use in repeated and use.span > use.size / 2 and together < 0.5
+            if is_table and scattered == 1 and blocks == wave:  # it gets warmer with each read
                 row["slow"] = missing
                 row["warming"] = min(min(blocks, timings.card.sms) / use.size, 0.4)
             read += moved

@@ -71,14 +71,18 @@ _KINDS = {
     }.items()
     for name in names.split()
 }
-_MEMORY_SLOTS = 0.5  # "eight fp32 and a shared load"
+# Further issue slots, from "eight fp32 and a shared load" and "eight mixed and a special".
+_SLOTS = {ADDRESS: 0.5, MEMORY: 0.5, SPECIAL: 1}
+_QUEUES = {ADDRESS: 24, CONSTANT: 24}  # cycles of work that may wait for the pipe
+_NEVER = 15  # the predicate of the loads with which the assembler pads a `cp.async`
 _MMA_SLOTS = 4  # it reads ten registers; "tensor and eight fp32", "tensor and four integer"
 _WGMMA_BOARD = 6  # the scoreboards that instructions name end at 5
 _SIGNALLING = ("SYNCS", "SYNCS.PHASECHK", "ARRIVES", "UBLKCP", "BAR")
 _PAST_L1 = {"cg", "cv", "volatile", "relaxed", "acquire"}
 
 INSTRUCTION = np.dtype(
-    [(name, "f8") for name in ("cycles", "latency", "stall", "slots", "operand_cycles")]
+    [(name, "f8") for name in ("cycles", "latency", "stall", "slots", "queue", "operand_cycles")]
+    + [(name, "u1", 2) for name in ("reads", "fresh_reads")]  # from each bank of registers
     + [(name, "i4") for name in ("ptx_line", "line", "width", "spill", "parts")]
     + [(name, "u1") for name in ("pipe", "kind", "sets", "holds", "waits_for", "pending", "role")]
     + [
@@ -117,9 +121,9 @@ def instruction_table(code: CodeMap, program: Program, pipes: Pipes) -> NDArray[
         if _is_spill(one, origin):
             spills += 1
             row |= {"spill": spills, "is_access": False, "width": access_width(one.bits)}
-        row["slots"] = (
-            1 + _MEMORY_SLOTS * (row["pipe"] >= ADDRESS) + _has_bank_conflict(before, one)
-        )
+        row |= {"slots": 1 + _SLOTS.get(row["pipe"], 0), "queue": _QUEUES.get(row["pipe"], 0)}
+        read = {*one.sources.values()}
+        row |= {"reads": _by_bank(read), "fresh_reads": _by_bank(read - before.kept_sources)}
         if one.name == "HMMA":
             row["slots"] = _MMA_SLOTS * min(row["cycles"] / pipes.tensor_cycles, 1)
         row |= _asynchronous(one, roles.get(one.ptx_line, 0))
@@ -133,7 +137,7 @@ def _row(
 ) -> dict[str, Any]:
     pipe, cycles, latency = _costs(pipes).get(one.name, (INTEGER, pipes.integer_cycles, 4))
     kind, modifiers = _KINDS.get(one.name, PLAIN), set(origin.modifiers if origin else ())
-    is_access = kind in (LOAD, STORE, ATOMIC, RETRIED)
+    is_access = kind in (LOAD, STORE, ATOMIC, RETRIED) and one.field(12, 4) != _NEVER
     if origin and origin.opcode in ("atom", "red"):
         is_access &= kind != LOAD  # the first guess of a compare-and-swap loop
         kind = ATOMIC if kind == RETRIED and "cas" in modifiers else kind
@@ -212,7 +216,6 @@ def spill_requests(code: CodeMap, table: NDArray[Any], lines: NDArray[np.int64])
     return entries
 
 
-def _has_bank_conflict(before: MachineInstruction, one: MachineInstruction) -> bool:
-    """Registers lie in two banks, and one bank cannot serve three at once."""
-    fresh = set(one.sources) - before.kept_sources
-    return one.name == "FFMA" and len(fresh) == 3 and len({number % 2 for number in fresh}) == 1
+def _by_bank(registers: set[int]) -> list[int]:
+    """Registers lie in two banks, and each gives one in a cycle."""
+    return [sum(number % 2 == bank for number in registers) for bank in (0, 1)]

@@ -21,7 +21,9 @@ _BURST = 300  # cycles of an idle share that an SM can catch up on
 _LOAD_WINDOW = 2000
 _MOST_LOAD = 0.8  # beyond this, the queue itself gives the delay
 _BACKLOG = 1500  # cycles of stores that may wait at L2
+_LONGEST_TAIL = 3.5  # times the mean: an idle DRAM is late only while it refreshes
 _MOST_WARPS = 64
+_LOAD_QUEUES = 32  # for the warps' loads, which return in order within each
 _MERGE_LINES = 16  # Nsight Compute shows no merging between stores of 32 lines
 _BENCHMARK_WARPS = 32  # in the microbenchmark of `contended_retry`
 
@@ -37,7 +39,7 @@ USAGE = np.dtype(
         (name, "f8")
         for name in ("runs", "pipe", "retries", "l1", "l1_bytes", "l2_bytes", "dram_bytes", "waits")
     ]
-    + [("reread_bytes", "f8")]  # from L2, that the block had read before
+    + [("reread_bytes", "f8")]  # from L2, that the block had touched before
     + [("queues", "f8", len(QUEUES))]
 )
 SYSTEM = np.dtype(
@@ -57,6 +59,7 @@ SYSTEM = np.dtype(
         ("random", "i8"),
         ("is_ragged", "i8"),
         ("free", "f8", len(QUEUES)),
+        ("load_ends", "f8", _LOAD_QUEUES),
         # For each warp's latest store: its first line, and when L2 has taken it.
         ("store_lines", "i8", _MOST_WARPS),
         ("store_ends", "f8", _MOST_WARPS),
@@ -122,20 +125,21 @@ def _in_l2(
         survival = (system.l2_size / (passed + system.local_bytes)) ** 2
         read_cost, write_cost = read_bytes * system.dram_byte, write_bytes * system.dram_byte
     usage.reread_bytes += 32 * count_ones(read & past.fetched) * (past.key == key and not written)
-    past.fetched = past.fetched * (past.key == key) | read
+    past.fetched = past.fetched * (past.key == key) | read | written
     if past.key != key:
-        past.key, past.read, past.written = key, 0, 0
+        past.key, past.read, past.written, passed = key, 0, 0, 0.0
         system.local_bytes += 128 * is_local
     elif _uniform(system) > survival:
         past.read = past.written = 0
-    fill = (
-        system.dram_fill * first.new_lines * (written != 0 and past.written == 0) * system.is_ragged
-    )
+    is_new = not (read or past.read or past.written)
+    fill = system.dram_fill * first.new_lines * is_new * system.is_ragged
     fresh = count_ones(_halves(read & ~past.written) & ~past.read) / 2
     dirtied = count_ones(written & ~past.written)
     past.read, past.written = past.read | _halves(read), past.written | written
     moved = fresh * read_bytes + dirtied * write_bytes
-    system.volume += moved * (not is_local)
+    # A hit pushes other lines towards eviction too, if it had itself gone far that way.
+    renewed = 32 * count_ones(read | written) * min(passed / system.l2_room, 1.0)
+    system.volume += later(moved, renewed) * (not is_local)
     usage.dram_bytes += moved
     past.volume = system.volume
     first.slow *= 1 - fresh * first.warming
@@ -143,9 +147,12 @@ def _in_l2(
     if moved:
         served = _dram(system, usage, now, fresh * read_cost + dirtied * write_cost + fill)
     if not fresh or _uniform(system) > slow:
-        return now + system.l2_latency + system.l2_spread * (2 * _uniform(system) - 1)
+        far = system.l2_far * (fresh > 0)
+        return now + system.l2_latency + far + system.l2_spread * (2 * _uniform(system) - 1)
     load = system.load if system.load < _MOST_LOAD else _MOST_LOAD
-    wait = (system.dram_tail + system.dram_queue * load / (1 - load)) * -math.log(_uniform(system))
+    luck = -math.log(_uniform(system))
+    wait = system.dram_tail * min(luck, _LONGEST_TAIL)
+    wait += system.dram_queue * load / (1 - load) * luck
     return later(served, now + wait) + system.dram_latency
 
 
@@ -168,7 +175,7 @@ def _in_l1(cache: Table, line: int, now: float) -> Record:
 def _read(tables: Table, usage: Record, line: int, owner: int, sectors: int, now: float) -> float:
     system, count = tables[0][0], count_ones(sectors)
     usage.l2_bytes += 32 * count
-    now = _queue(system, usage, READ_PORT, now, system.read_port)
+    now = _queue(system, usage, READ_PORT, now, system.read_port * later(count / 2, 1))
     now = _queue(system, usage, L2, now, later(system.l2_request, count * system.l2_read))
     return _in_l2(tables, usage, line, owner, sectors, 0, now)
 
@@ -299,6 +306,9 @@ def _through_l1(
             done = later(done, held.arrives)
             if instruction.is_last_use:  # so the next spill to this place misses
                 held.line, held.used = -1, 0
+    if is_load:  # a hit waits behind an earlier miss, and only then takes its cycles
+        done = later(done, system.load_ends[entry.warp % _LOAD_QUEUES] + cycles)
+        system.load_ends[entry.warp % _LOAD_QUEUES] = done
     if writes_through or writes_back:  # the unit is held until the data has left it
         behind = later(later(system.free[L2], system.free[DRAM]), system.free[ATOMICS]) - _BACKLOG
         system.l1_free = later(system.free[WRITE_PORT], behind)

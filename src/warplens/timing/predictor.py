@@ -75,7 +75,8 @@ def _with_late_block(
     """A block that is long only after the others have run ends last. It writes to `before`."""
     late = int(block_work.works.argmax())
     list(work_of_blocks(*before, block_work.numbers[:late]))
-    tail = estimate(*before, timings, only=int(block_work.numbers[late])).cycles
+    # With `block_work`, what it reads counts as its own, and not as every block's.
+    tail = estimate(*before, timings, block_work, only=int(block_work.numbers[late])).cycles
     cycles = found.cycles + tail
     return dataclasses.replace(
         found, cycles=cycles, longest_block=tail / cycles, has_late_block=True

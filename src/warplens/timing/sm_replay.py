@@ -25,6 +25,7 @@ _NEVER = 1e18
 _AGE = 1e6  # cycles of waiting that count as much as being a block older
 _QUEUED = 64  # cycles of work that may wait for the load and store unit
 _OPERANDS_READ = 8
+_READ_WINDOW = 3  # cycles in which the register banks must give an instruction its operands
 _ANY_PHASE = -1
 _REMEMBERED = 8  # results of each scoreboard, for waits that leave some pending
 
@@ -99,11 +100,11 @@ def replay(
     results: Table,
 ) -> float:
     """Run the blocks, as many at a time as there are slots. Returns when the last is done."""
-    table, steps, warps, ready, wants, clocks, pipes, turns, issued = sm
+    table, steps, warps, ready, wants, clocks, pipes, turns, issued, banks = sm
     (usages, stalls, schedule), (phase_of, phase_table) = results, signals
     system, size = memory[0][0], len(warps) // len(slots)
     started = finished = 0
-    dispatched, end, vacant, now, pipe_free = -system.dispatch, 0.0, -1, 0.0, 0.0
+    dispatched, end, vacant, now = -system.dispatch, 0.0, -1, 0.0
     while finished < len(blocks):
         if started < len(blocks) and (started < len(slots) or vacant >= 0):
             number = started if started < len(slots) else vacant
@@ -137,12 +138,12 @@ def replay(
         if now == issued[scheduler]:  # a scheduler stays with its warp for as long as it can
             soonest = later(ready[number], pipes[scheduler, wants[number]])
         if soonest > now:  # then it takes the oldest block, and the warp that has waited longest
-            best = _NEVER
+            best, is_queueing = _NEVER, system.l1_free >= now + _QUEUED / 2
             for other in range(scheduler, len(warps), SCHEDULERS):
                 possible = later(ready[other], pipes[scheduler, wants[other]])
                 soonest = possible if possible < soonest else soonest
-                # The load and store unit has a queue, in which age does not count.
-                age = started if kinds.ADDRESS <= wants[other] <= MEMORY else warps[other].age
+                # In the queue for the load and store unit, age does not count.
+                age = started if is_queueing and wants[other] >= kinds.ADDRESS else warps[other].age
                 if possible <= now and age * _AGE + ready[other] < best:
                     number, best = other, age * _AGE + ready[other]
         if soonest > now:
@@ -152,7 +153,12 @@ def replay(
         warp = warps[number]
         at, place, slot = steps[warp.at, 0], steps[warp.at, 1], slots[warp.slot]
         instruction, usage, block = table[at], usages[at], blocks[slot.block]
-        turns[scheduler], free = number, now + instruction.slots
+        free = now + instruction.slots
+        for bank in range(2):  # the operand cache is of use only if no other warp came between
+            reads = instruction.fresh_reads if turns[scheduler] == number else instruction.reads
+            banks[scheduler, bank] = later(banks[scheduler, bank], now) + reads[bank]
+            free = later(free, banks[scheduler, bank] - _READ_WINDOW)
+        turns[scheduler] = number
         usage.runs += 1
         usages[warp.blamed].waits += ready[number] - warp.issued
         usage.waits += now - ready[number]
@@ -205,7 +211,8 @@ def replay(
             usage.l1_bytes += 128 * instruction.operand_cycles
             start = later(now, pipes[scheduler, kinds.TENSOR] + system.wgmma_queue)
             done = later(start + cycles, system.l1_free)
-            pipe_free, done = done - system.wgmma_queue, done + system.wgmma_latency
+            pipes[scheduler, kinds.TENSOR] = done - system.wgmma_queue
+            done += system.wgmma_latency
         elif kind == kinds.BULK_COPY and place >= 0:
             entry = entries[block.entries + place]
             done = memory_system.bulk_copy(memory, usage, entry, slot.block, block.salt, now)
@@ -215,9 +222,10 @@ def replay(
             issue = schedule[warp.at - 1]
             issue.warp, issue.instruction, issue.entry = number, at, place
             issue.at, issue.done = now, done
-        if cycles:
-            pipes[scheduler, instruction.pipe] = pipe_free if kind == kinds.WGMMA else now + cycles
-            usage.pipe += cycles / SCHEDULERS
+        if cycles and kind != kinds.WGMMA:
+            pipe = instruction.pipe
+            pipes[scheduler, pipe] = later(pipes[scheduler, pipe], now - instruction.queue) + cycles
+        usage.pipe += cycles / SCHEDULERS
         if kind == kinds.AWAIT:
             board, back = instruction.sets, instruction.pending + 1
             if back <= _REMEMBERED and back <= warp.counts[board]:
@@ -335,6 +343,7 @@ def run_sm(
         np.zeros((schedulers, MEMORY + 1)),
         np.arange(schedulers),
         np.zeros(schedulers),
+        np.zeros((schedulers, 2)),
     )
     wanted = max(around.shared_bytes, around.timings.least_shared_bytes)
     carved = next((kb << 10 for kb in _CARVE_OUTS_KB if kb << 10 >= wanted), wanted)

@@ -73,6 +73,7 @@ _FEWEST, _SPARE = 8, 16
 _UNEVEN_BLOCKS = 64
 _GLIMPSE = 2000  # steps for each warp
 _EVEN = 0.05  # blocks whose work varies less than this are alike
+_SLOPE = 0.001  # but so small a step between neighbours can add up along the grid
 # Steps along each axis that never fall into line, for grids of one, two and three dimensions.
 _STEPS = ((0.6180339887,), (0.7548776662, 0.5698402910), (0.8191725134, 0.6710436067, 0.5497004779))
 
@@ -146,7 +147,8 @@ def heaviest(tracer: Tracer) -> BlockTrace:
     """Where work is uneven, it is often greatest in a corner, which a sample would miss."""
     grid = tracer.machine.launch.grid
     is_cheap = tracer.effort < _EFFORT
-    if is_cheap or is_uneven(list(tracer.traces.values())):
+    works = np.array([trace.work for trace in tracer.traces.values()])
+    if is_cheap or np.ptp(works) > _SLOPE * works.max():
         for corner in itertools.product(*({0, side - 1} for side in grid)):
             _if_cheap(tracer, int(np.ravel_multi_index(corner, grid, order="F")))
     elif _strides_over_grid(tracer.machine.program):
