@@ -27,6 +27,7 @@ class Origin:
     obstacle: str = ""  # sentences on why nothing was measured here
     is_data_unchecked: bool = False  # a recording that does not say which data it was made on
     is_card_unchecked: bool = False  # a prediction for a card that no measurement has checked
+    is_from_profile: bool = False  # a prediction from a user's file of the card, and not from ours
 
     def __str__(self) -> str:
         if self.basis is Basis.NONE:
@@ -34,8 +35,11 @@ class Origin:
         if self.basis is Basis.PENDING:
             return "being worked out"
         if self.basis is Basis.PREDICTED and self.is_card_unchecked:
+            why = "no measurement has checked this card"
+            if self.is_from_profile:
+                why = "from its profile, whose error was not measured"
             within = f"perhaps within {self.usual_error - 1:.0%}"
-            return f"predicted for the {self.card}, {within} (no measurement has checked this card)"
+            return f"predicted for the {self.card}, {within} ({why})"
         if self.basis is Basis.PREDICTED:
             return f"predicted for the {self.card}, usually within {self.usual_error - 1:.0%}"
         if self.basis is Basis.MEASURED:
@@ -59,8 +63,16 @@ class Time:
     repeats: int = 0
 
     @classmethod
-    def predicted(cls, ms: float, card: str, usual_error: float, is_checked: bool = True) -> "Time":
-        origin = Origin(Basis.PREDICTED, card, usual_error, is_card_unchecked=not is_checked)
+    def predicted(
+        cls, ms: float, card: str, usual_error: float, is_checked: bool, is_from_profile: bool
+    ) -> "Time":
+        origin = Origin(
+            Basis.PREDICTED,
+            card,
+            usual_error,
+            is_card_unchecked=not is_checked,
+            is_from_profile=is_from_profile,
+        )
         return cls(origin, ms, ms / usual_error, ms * usual_error)
 
     @classmethod

@@ -244,6 +244,12 @@ def test_a_handed_out_profile_stays_chosen_in_any_folder(hand_out, monkeypatch, 
         assert find_card("T4") is CARDS["T4"]
 
 
+def test_a_time_says_that_it_is_from_a_profile(hand_out):
+    assert "profile" not in warplens.predict(scale(), DOUBLING, gpu="T4", n=4096).origin
+    hand_out("lab")
+    assert "(from its profile," in warplens.predict(scale(), DOUBLING, gpu="T4", n=4096).origin
+
+
 def test_a_build_in_another_folder_keeps_the_profile(hand_out, monkeypatch):
     path, environments = hand_out("lab", name="Lab card"), []
     monkeypatch.setenv("WARPLENS_CARD", "Lab card")

@@ -83,7 +83,9 @@ def explain(estimate: Estimate, xray: Callable[[], Report]) -> Prediction:
     return Prediction(
         kernel=kernel.name,
         source=kernel.source,
-        time=Time.predicted(estimate.ms, card.name, usual_error, estimate.timings.is_checked),
+        time=Time.predicted(
+            estimate.ms, card.name, usual_error, estimate.timings.is_checked, bool(card.profile)
+        ),
         limited_by=neck.limit,
         limit=Advice(cause, (reader.line,) if reader.line and cause not in _NOWHERE else ()),
         evidence=evidence,

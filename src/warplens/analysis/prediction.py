@@ -124,7 +124,9 @@ def in_sequence(parts: Sequence[Prediction]) -> Prediction:
     usual_error = max(part.time.origin.usual_error for part in parts)
     return dataclasses.replace(
         longest,
-        time=Time.predicted(total, origin.card, usual_error, not origin.is_card_unchecked),
+        time=Time.predicted(
+            total, origin.card, usual_error, not origin.is_card_unchecked, origin.is_from_profile
+        ),
         traffic={level: sum(part.traffic[level] for part in parts) for level in longest.traffic},
         doubts=tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
         launches=len(parts),

@@ -181,8 +181,10 @@ def _serve(
     if device.streams.log and (report.is_xray or device.streams.is_timed):
         report.timeline, report.card = device.streams.timeline(), device.card.name
         if device.card != H100 and report.kernels:
-            timings = device.timings
-            time = Time.predicted(0, device.card.name, timings.usual_error, timings.is_checked)
+            card, timings = device.card, device.timings
+            time = Time.predicted(
+                0, card.name, timings.usual_error, timings.is_checked, bool(card.profile)
+            )
             report.notices.append(f"A kernel's time is {time.origin}.")
     return has_ended
 

@@ -123,7 +123,9 @@ def _row(canvas: Canvas, card: Card, row: Row, start: float, width: float, longe
         origin = max((guess.time.origin for guess in guesses.values()), key=lambda o: o.usual_error)
         how = "perhaps" if origin.is_card_unchecked else "usually"
         canvas.text(LEFT, top + 32, f"{how} within {origin.usual_error - 1:.0%}", 10, MUTED)
-        canvas.text(LEFT, top + 46, "never checked" if origin.is_card_unchecked else "", 10, MUTED)
+        if origin.is_card_unchecked:
+            why = "unchecked profile" if origin.is_from_profile else "never checked"
+            canvas.text(LEFT, top + 46, why, 10, MUTED)
     for place, (heading, cell) in enumerate(row.items()):
         x = start + place * width
         if isinstance(cell, Prediction):
