@@ -22,7 +22,9 @@ def recorded() -> Iterator[tuple[Plan, float]]:
         if row["name"] in with_wgmma:
             yield with_wgmma[row["name"]].plan(N=row["size"]), row["time"]["median_ms"]
     for row in ladder["shapes"]:
-        yield rungs.plan_for((row["M"], row["K"], row["N"])), row["time"]["median_ms"]
+        shape = row["M"], row["K"], row["N"]
+        if shape not in rungs.THIN_SHAPES:  # those use no tensor cores
+            yield rungs.plan_for(shape), row["time"]["median_ms"]
 
 
 def main() -> None:

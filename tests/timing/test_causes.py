@@ -170,3 +170,17 @@ def test_barriers_queue_for_their_pipe_and_special_functions_take_a_further_slot
         without.setattr(kinds, "_SLOTS", {})
         plain = cycles(waiting), cycles(special)
     assert cycles(waiting) < 0.97 * plain[0] and cycles(special) > 1.05 * plain[1]
+
+
+def test_dram_joins_half_lines_only_of_blocks_that_run_together():
+    kernel = warplens.Kernel("""__global__ void k(const float* x, float* y) {
+        int row = blockIdx.x * 16 + threadIdx.y, col = blockIdx.y * 16 + threadIdx.x;
+        if (x[row * gridDim.y * 16 + col] > 0) y[0] = 1;
+    }""")
+
+    def byte_ms(rows):
+        args = np.zeros(1 << 23, "f4"), np.zeros(1, "f4")
+        guess = kernel.predict((rows // 16, (1 << 19) // rows), (16, 16), args, gpu="RTX 2060")
+        return guess.shares["dram"] * guess.ms / guess.traffic["dram"]
+
+    assert byte_ms(16384) > 1.15 * byte_ms(1024)  # the card holds 120 blocks

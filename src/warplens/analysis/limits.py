@@ -166,7 +166,7 @@ def _hardware_doubts(estimate: Estimate, neck: Bottleneck) -> dict[str, float]:
         elif any(one.opcode == "mma" for one in origins):
             found["On this card, `mma` has taken up to a quarter longer than predicted."] = _SOME
         elif any(one.opcode == "wgmma" and {"f16", "bf16"} & {*one.modifiers} for one in origins):
-            found["A 16-bit `wgmma` has taken an eighth longer than predicted."] = _SOME
+            found["A 16-bit `wgmma` has taken up to a quarter longer than predicted."] = _SOME
     copying = usages["waits"][estimate.table["kind"] == kinds.BULK_COPY].sum()
     if copying > _NOTABLE * usages["waits"].sum():
         found["Bulk copies that many lanes start go one by one, and may take longer still."] = _MUCH

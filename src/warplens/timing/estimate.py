@@ -177,9 +177,10 @@ class Sample:
         tracer, timings = self.tracer, self._timings
         mean_work = float(self._counted.works.mean())
         blocks = self._traces, self._base, self._neighbours
-        uses = footprints.find_uses(tracer, mean_work, *blocks, timings)
+        concurrent = self._slots * timings.card.sms
+        uses = footprints.find_uses(tracer, mean_work, *blocks, concurrent, timings)
         if tracer.machine.program.signals.has_async_proxy and not self._is_alone:
-            footprints.compare_wave(tracer, uses, self._slots * timings.card.sms, timings)
+            footprints.compare_wave(tracer, uses, concurrent, timings)
         return uses
 
     def bytes_in_l2(self, array: int) -> float:

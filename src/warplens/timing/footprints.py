@@ -38,6 +38,7 @@ FIRST_TOUCH = np.dtype(
     # The chance that a read waits for DRAM, and the part of it that each read takes away.
     + [("slow", "f8"), ("warming", "f8"), ("is_common", "f8"), ("new_lines", "f8")]
     + [("merged", "f8")]  # the share that another block wants at the same time
+    + [("warm", "f8")]  # the share that was in L2 before the launch
 )
 
 
@@ -124,7 +125,7 @@ def first_touches(
     scattered = survival(sum(min(u.span, u.size) * u.piece_bytes for u in repeated))
 
     table = np.zeros(state.REGIONS, FIRST_TOUCH)
-    table[:] = FETCH_BYTES / timings.dram_read_gbs, FETCH_BYTES, 0, SECTOR_BYTES, 1, 0, 0, 0, 0
+    table[:] = FETCH_BYTES / timings.dram_read_gbs, FETCH_BYTES, 0, SECTOR_BYTES, 1, 0, 0, 0, 0, 0
     table["write_ns"] = SECTOR_BYTES / timings.dram_write_gbs
     read = written = 0.0
     for (array, is_write), use in uses.items():
@@ -139,7 +140,7 @@ def first_touches(
         missing = 1 - (in_l2 or {}).get(array, 0)
         share = missing * min(1.0, fetched / (blocks * use.own))
         row, moved = table[array], missing * fetched * use.piece_bytes
-        row["is_common"] = use.own > use.size / 2
+        row["is_common"], row["warm"] = use.own > use.size / 2, 1 - missing
         if is_write:
             must_fill = (
                 use.filled * blocks < _FILLED * min(fetched, use.size)
@@ -199,10 +200,13 @@ def find_uses(
     sample: Sequence[BlockTrace],
     base: BlockTrace,
     neighbours: Sequence[BlockTrace | None],
+    concurrent: int,
     timings: CardTimings,
 ) -> Uses:
     mine, uses = touches(tracer, base), {}
     others = [touches(tracer, trace) if trace else None for trace in neighbours]
+    # DRAM serves a neighbour's lines along with a block's own only if the two run together.
+    near = sum(math.prod(tracer.machine.launch.grid[:axis]) < concurrent for axis in range(3))
     # Other blocks may be idle or short, and a long one is traced only in part.
     scale = mean_work / base.work / base.logged
     unused = _shares_without(tracer, sample)
@@ -223,7 +227,7 @@ def find_uses(
                 in_step.append(
                     np.sum(abs(own_turns[here] - other_turns[there]) <= _IN_STEP) / len(own)
                 )
-            around = _distinct(np.concatenate([own, *(other for other, _ in theirs)]))
+            around = _distinct(np.concatenate([own, *(other for other, _ in theirs[:near])]))
             piece_bytes = 128 // per_line
             action = state.STORE if is_write else state.LOAD
             used = _bytes_asked(tracer, mine, array, action) / (len(own) * piece_bytes)

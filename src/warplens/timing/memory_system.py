@@ -147,7 +147,7 @@ def _in_l2(
     if moved:
         served = _dram(system, usage, now, fresh * read_cost + dirtied * write_cost + fill)
     if not fresh or _uniform(system) > slow:
-        far = system.l2_far * (fresh > 0)
+        far = system.l2_far * (fresh > 0) * (1 - first.warm)
         return now + system.l2_latency + far + system.l2_spread * (2 * _uniform(system) - 1)
     load = system.load if system.load < _MOST_LOAD else _MOST_LOAD
     luck = -math.log(_uniform(system))
