@@ -45,6 +45,7 @@ from warplens.executor.interpreter.intrinsics import (
     space_out,
     stay_scalar,
     store_runs,
+    table_of,
     u8,
     u32,
     warp_at,
@@ -56,7 +57,7 @@ from warplens.executor.interpreter.operations import ATOMICS
 _MOST_STRAYS = 1 << 20  # in one block; past this it is a loop running off its array
 _AHEAD = 1024  # elements: one for each thread of the largest block
 _FIRST_OF_EACH_RUN = sum(1 << lane for lane in range(0, state.LANES, RUN))
-_lane_words = scratch("s32")
+_lane_words, _claims_at = scratch("s32"), table_of(state.CLAIMS)
 _gaps, _offsets = field(state.PATTERN, "gaps"), field(state.PATTERN, "offsets")
 
 # Set for each mover by `specialise`.
@@ -183,6 +184,8 @@ def hold_pattern(machine: Record, step: Record, registers: int, lanes: int) -> N
     if region.space == state.GLOBAL and pattern.after == state.LANES * step.width:
         # Warps come in any order, so the CPU sees no stream of its own accord.
         ahead = region.host + start + _AHEAD * step.width
+        if region.claims:  # a twin saves a whole line at once
+            ahead += _claims_at(region.claims, 0).size
         for line in range(0, state.LANES * step.width, state.CACHE_LINE):
             prefetch(ahead + line)
 
