@@ -175,6 +175,12 @@ def test_a_race_between_two_late_blocks_is_found(rounds, monkeypatch):
     assert True in rounds and False in rounds
 
 
+def test_whole_warps_clash_in_a_line_that_they_have_already_claimed(rounds, monkeypatch):
+    kernel = compiled(["v += out[0];", "out[32 + t] = v;"])
+    on_one_and_on_many(monkeypatch, 4, kernel, [(0, 999), (0, 999)], 200, 32, "plain")
+    assert rounds and not any(rounds)
+
+
 def test_global_atomics_stay_in_order(rounds, monkeypatch):
     kernel = compiled(["atomicAdd((float*)out, 1.0f / (i + 1));"])
     on_one_and_on_many(monkeypatch, 4, kernel, [(0, 99)], 60, 64, "plain")
