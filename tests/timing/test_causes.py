@@ -184,3 +184,60 @@ def test_dram_joins_half_lines_only_of_blocks_that_run_together():
         return guess.shares["dram"] * guess.ms / guess.traffic["dram"]
 
     assert byte_ms(16384) > 1.15 * byte_ms(1024)  # the card holds 120 blocks
+
+
+def test_comparisons_that_share_a_line_do_not_swallow_a_loops_turns():
+    body = """__shared__ int a[1024];
+        int low = 0, high = n, key = a[t] = x[t];
+        __syncthreads();
+        while (low < high) {
+            int mid = (low + high) / 2, other = a[mid];
+            if (other < key || (other == key && b < t)) low = mid + 1;
+            else high = mid;
+        }
+        v = low;"""
+    found = estimated(body, 1, 32, 1023)
+    is_load = found.table["is_shared"] & (found.table["kind"] == kinds.LOAD)
+    assert found.usages["runs"][is_load].sum() == 10
+
+
+def test_every_word_of_a_local_store_goes_on_to_l2():
+    body = """float4 own[16];
+        for (int i = 0; i < n; ++i) own[i * n % 16] = make_float4(v, i, t, b);
+        v = own[int(x[t])].y;"""
+    found = estimated(body, 1, 32, 101)
+    is_store = found.table["is_local"] & (found.table["kind"] == kinds.STORE)
+    assert found.usages["l2_bytes"][is_store].sum() == pytest.approx(101 * 32 * 16)
+    assert any("local arrays" in doubt for doubt in predicted(body, 528, 256, 101).doubts)
+
+
+def test_blocks_in_step_all_wait_for_a_table_that_they_read_at_random():
+    body = """unsigned at = b * 32 + t;
+        for (int i = 0; i < n; ++i) {
+            at = at * 2654435761u + 12345;
+            at += x[i * 2048 + (at >> 21)];
+        }
+        v = at;"""
+    alone, together = (estimated(body, grid, 32, 200).cycles for grid in (1, 128))
+    assert together > 0.85 * alone
+
+
+def test_a_part_of_a_line_takes_more_than_its_bytes_of_l2():
+    body = """for (int pass = 0; pass < 2; ++pass)
+        for (int i = 0; i < n; ++i) v += __ldcg(x + ((b * n + i) * 32 + t) * %d);"""
+    packed, spread = (estimated(body % step, 132, 32, 100, size=1 << 24) for step in (16, 32))
+    assert spread.usages["dram_bytes"].sum() > 1.1 * packed.usages["dram_bytes"].sum()
+
+
+def test_stores_of_parts_of_sectors_are_doubted_if_they_take_the_time():
+    body = "for (int i = 0; i < n; ++i) x[%s] = v;"
+    apart, whole = "(b * 256 + t) * n + i", "(b * n + i) * 256 + t"
+    assert any("several sectors" in doubt for doubt in predicted(body % apart, 132, 256, 31).doubts)
+    assert not predicted(body % whole, 132, 256, 31).doubts
+
+
+def test_the_blocks_that_show_where_atomics_go_lie_all_over_the_grid():
+    kernel = warplens.Kernel("__global__ void k(float* y) { atomicAdd(&y[2 * blockIdx.x], 1); }")
+    for rows in range(40, 200, 20):
+        bound = kernel_launch(kernel, (64, rows), 32, (np.zeros(128, "f4"),))
+        assert 1.2 < estimates.estimate(*bound, TIMINGS).atomic_spread < 2.5

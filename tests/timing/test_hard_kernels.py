@@ -16,12 +16,12 @@ CASES = {
     "spills outgrow L2": ("spills.cu", {"LIVE": 96, "BLOCKS": 8}, [1056], "spilled"),
     "reads, then writes": ("layer_norm.cu", {"LANES": 32}, [2048], "may have left L1"),
     "rows outgrow L2": ("layer_norm.cu", {"LANES": 32}, [256], "may have left L1"),
-    "warps take turns": ("layer_norm.cu", {"LANES": 1}, [1024], "may have left L1"),
+    "warps take turns": ("layer_norm.cu", {"LANES": 1}, [1024], "several sectors"),
     "wmma from global": ("half_product.cu", {"STAGED": 0, "PAD": 0}, [16, 16], ""),
     "wmma, unpadded": ("half_product.cu", {"STAGED": 1, "PAD": 0}, [64, 64], ""),
     "two shared floats": ("class_sums.cu", {"CLASSES": 2, "PRIVATE": 1}, [528], "retry"),
     "a loop that runs once": ("row_filter.cu", {"WIDE": 32, "LOOP": 1}, [64, 512], ""),
-    "stores merge": ("sliced_product.cu", {}, [4, 4, 512], ""),
+    "stores merge": ("sliced_product.cu", {}, [4, 4, 512], "several sectors"),
     "lines fill up in L2": ("scatter.cu", {"RUN": 4}, [4096], ""),
 }
 

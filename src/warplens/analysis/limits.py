@@ -32,7 +32,7 @@ _WITHOUT_CUBIN = 0.1  # on top of a card's usual error; docs/prediction.md has t
 
 _SOME, _MUCH, _MOST = 0.2, 0.4, 0.9  # likewise, for a doubt
 _NOTABLE = 0.2  # of the time, or of L2's bytes
-_FEW_SLICES = 1.5, 16
+_FEW_SLICES = 1.1, 16
 _RETRIED = 0.05  # of the time, before the retries, which can multiply it
 
 _WASTEFUL = 1.9  # times the bytes or cycles needed, from which the waste may be the limit
@@ -145,8 +145,7 @@ def _doubts(estimate: Estimate, neck: Bottleneck) -> dict[str, float]:
 
 def _hardware_doubts(estimate: Estimate, neck: Bottleneck) -> dict[str, float]:
     """The model is rough where the time hangs on what NVIDIA does not publish."""
-    usages, is_spill, found = estimate.usages, estimate.table["spill"] > 0, {}
-    moved = usages["l2_bytes"].sum()
+    usages, found = estimate.usages, _cache_doubt(estimate, neck)
     timings, is_hopper = estimate.timings, estimate.card.capability == H100.capability
     is_crowded = 0 < estimate.atomic_spread < min(_FEW_SLICES[1], timings.atomic_slices / 2)
     if estimate.has_late_block and estimate.longest_block > _NOTABLE:
@@ -176,14 +175,27 @@ def _hardware_doubts(estimate: Estimate, neck: Bottleneck) -> dict[str, float]:
         found["Float atomics in shared memory retry, and the model can only guess how often."] = (
             _SOME
         )
-    if neck.limit in ("l2", "dram", "latency"):
-        if usages["l2_bytes"][is_spill].sum() > _NOTABLE * moved:
-            found["The cost of its spilled registers depends on what the caches keep."] = _SOME
-        elif usages["reread_bytes"].sum() > _NOTABLE * moved:
-            found[
-                "The time is less certain than usual, as it rereads data that may have left L1."
-            ] = _SOME
     return found
+
+
+def _cache_doubt(estimate: Estimate, neck: Bottleneck) -> dict[str, float]:
+    """The weightiest, if there is any."""
+    usages, table, launch = estimate.usages, estimate.table, estimate.bound.launch
+    moved, is_spill = usages["l2_bytes"], table["spill"] > 0
+    is_store = (table["kind"] == kinds.STORE) & ~table["is_local"]
+    is_partial = is_store & (moved > _PART_SECTORS * usages["l1_bytes"])
+    warps = launch.blocks * math.ceil(launch.threads_per_block / WARP) / estimate.peers
+    is_repeated = usages["runs"][is_partial].sum() > 1.5 * warps
+    if is_repeated and usages["queues"][is_partial].sum(axis=0).max() > 0.5 * estimate.cycles:
+        return {"Each thread stores to parts of several sectors, which the caches may join.": _MUCH}
+    if neck.limit not in ("l2", "dram", "latency"):
+        return {}
+    if moved[is_spill].sum() > _NOTABLE * moved.sum():
+        return {"The cost of its spilled registers depends on what the caches keep.": _SOME}
+    if moved[table["is_local"]].sum() > _NOTABLE * moved.sum():
+        return {"The cost of its local arrays depends on what the caches keep.": _MUCH}
+    reread = "The time is less certain than usual, as it rereads data that may have left L1."
+    return {reread: _SOME} if usages["reread_bytes"].sum() > _NOTABLE * moved.sum() else {}
 
 
 def _retries_in_global(estimate: Estimate, neck: Bottleneck, is_crowded: bool) -> bool:

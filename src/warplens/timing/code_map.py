@@ -227,7 +227,12 @@ def _choose_anchors(
     for candidates in found.values():
         # The line table can be off by an instruction, so go with what most candidates say.
         votes = Counter(blocks for rank, blocks, *_ in candidates if rank < 2)
-        *_, line, copies = min(candidates, key=lambda c: (-votes[c[1]], c[0], -len(c[1]), c[2]))
+        # One comparison may become several, so a count that no other shares is the last resort.
+        seen = Counter(blocks for _, blocks, *_ in candidates)
+        *_, line, copies = min(
+            candidates,
+            key=lambda c: (-votes[c[1]], c[0], seen[c[1]] == 1 and c[0] == 2, -len(c[1]), c[2]),
+        )
         anchors[line] = copies
     return anchors
 

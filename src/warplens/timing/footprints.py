@@ -165,6 +165,10 @@ def first_touches(
             # Blocks that run in step all wait for the one fetch. Over the waves they drift apart.
             together = min(1.0, fetched * wave / (blocks * use.among(wave, grid, use.in_step)))
             together = 1.0 if use.distinct < 1 else together
+            if use in repeated and blocks == wave and any(use.shared):
+                # What a neighbour does not want, farther blocks do, and as much in step.
+                apart = 1 - sum(use.in_step) / sum(use.shared)
+                together = max(together, 1 / (1 + (wave - 1) * apart))
             row["slow"] = share + (missing * together - share) * math.sqrt(wave / blocks)
             is_table = use in repeated and use.span > use.size / 2 and together < 0.5
             if is_table and scattered == 1 and blocks == wave:  # it gets warmer with each read
@@ -399,9 +403,9 @@ def nanoseconds_per_pass(
     is_float = np.array(
         [bool(s.origin and s.origin.modifiers[-1:] in (("f32",), ("f64",))) for s in steps]
     )
-    sample = list(tracer.traces.values())
+    sample = list(tracer.traces.values())[:_MOST_BLOCKS]  # every fourth would fall into line
     lines, passes, floats, owners = [], [], 0, []
-    for owner, trace in enumerate(sample[:: math.ceil(len(sample) / _MOST_BLOCKS)]):
+    for owner, trace in enumerate(sample):
         touched = touches(tracer, trace)
         chosen = touched.actions == state.ATOMIC
         found, origins = touched.lines[chosen], touched.entries["step"][chosen]

@@ -117,10 +117,11 @@ def instruction_table(code: CodeMap, program: Program, pipes: Pipes) -> NDArray[
         row = _row(one, origin, pipes, is_turing=program.kernel.arch == "sm_75")
         row |= {"line": line, "width": widths.get(one.ptx_line, 4)}
         row["width"] = shared_width(one.bits) or row["width"]
+        row["width"] = access_width(one.bits) if row["is_local"] else row["width"]
         row["spill"] = 0
         if _is_spill(one, origin):
             spills += 1
-            row |= {"spill": spills, "is_access": False, "width": access_width(one.bits)}
+            row |= {"spill": spills, "is_access": False}
         row |= {"slots": 1 + _SLOTS.get(row["pipe"], 0), "queue": _QUEUES.get(row["pipe"], 0)}
         read = {*one.sources.values()}
         row |= {"reads": _by_bank(read), "fresh_reads": _by_bank(read - before.kept_sources)}
@@ -207,12 +208,11 @@ def spill_requests(code: CodeMap, table: NDArray[Any], lines: NDArray[np.int64])
     """A request for each spill, the last one first. Their lines go at the end of `lines`."""
     entries, first = np.zeros(table["spill"].max(), request_log.ENTRY), len(lines)
     for number in np.flatnonzero(table["spill"]):
-        words, entry = max(table["width"][number] // 4, 1), entries[-table["spill"][number]]
-        first -= words
-        places = code.code[number].field(40, 24) // 4 + np.arange(words)  # in the thread's frame
-        lines[first : first + words] = places << request_log.LINE_SHIFT | request_log.SECTORS
+        first, entry = first - 1, entries[-table["spill"][number]]
+        word = code.code[number].field(40, 24) // 4  # in the thread's frame
+        lines[first] = word << request_log.LINE_SHIFT | request_log.SECTORS
         entry["first"], entry["space"], entry["lanes"] = first, state.LOCAL, state.LANES
-        entry["lines"] = entry["cycles"] = words
+        entry["lines"] = entry["cycles"] = 1
     return entries
 
 

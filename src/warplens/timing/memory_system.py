@@ -22,6 +22,7 @@ _LOAD_WINDOW = 2000
 _MOST_LOAD = 0.8  # beyond this, the queue itself gives the delay
 _BACKLOG = 1500  # cycles of stores that may wait at L2
 _LONGEST_TAIL = 3.5  # times the mean: an idle DRAM is late only while it refreshes
+_SET_ASIDE = 0.4  # of the rest of a line, that a part of it keeps from others in L2; fitted
 _MOST_WARPS = 64
 _LOAD_QUEUES = 32  # for the warps' loads, which return in order within each
 _MERGE_LINES = 16  # Nsight Compute shows no merging between stores of 32 lines
@@ -131,15 +132,18 @@ def _in_l2(
         system.local_bytes += 128 * is_local
     elif _uniform(system) > survival:
         past.read = past.written = 0
-    is_new = not (read or past.read or past.written)
+    is_absent = not (past.read or past.written)
+    is_new = is_absent and not read
     fill = system.dram_fill * first.new_lines * is_new * system.is_ragged
     fresh = count_ones(_halves(read & ~past.written) & ~past.read) / 2
     dirtied = count_ones(written & ~past.written)
     past.read, past.written = past.read | _halves(read), past.written | written
     moved = fresh * read_bytes + dirtied * write_bytes
     # A hit pushes other lines towards eviction too, if it had itself gone far that way.
-    renewed = 32 * count_ones(read | written) * min(passed / system.l2_room, 1.0)
-    system.volume += later(moved, renewed) * (not is_local)
+    aged = min(passed / system.l2_room, 1.0)
+    taken = later(moved, 32 * count_ones(read | written) * aged)
+    whole = (2 * read_bytes if read else 4 * write_bytes) if is_absent else 128 * aged
+    system.volume += (taken + _SET_ASIDE * (whole - taken)) * (not is_local)
     usage.dram_bytes += moved
     past.volume = system.volume
     first.slow *= 1 - fresh * first.warming
@@ -260,30 +264,31 @@ def _through_l1(
     start: float,
 ) -> Table:
     """Likewise, for global and local memory."""
-    system, lines, cycles = tables[0][0], tables[4], float(entry.cycles)
+    system, lines = tables[0][0], tables[4]
+    is_local, is_load = entry.space == state.LOCAL, instruction.kind == kinds.LOAD
+    # Each word of a thread's local memory is in a line of its own, and the log has the first.
+    words = (instruction.width + 3) // 4 if is_local else 1
+    cycles = float(entry.cycles * words)
     # A narrow data path slows wide accesses, but not the search for many lines.
     cycles = later(cycles, min(cycles, later(instruction.width / 4, 2)) * system.data_cycles)
     done, sector_count = start + cycles - 1 + system.l1_latency, 0
-    is_local, is_load = entry.space == state.LOCAL, instruction.kind == kinds.LOAD
     for place in range(entry.first, entry.first + entry.lines * (not is_load)):
-        sector_count += count_ones(lines[place] & request_log.SECTORS)
+        sector_count += words * count_ones(lines[place] & request_log.SECTORS)
     system.is_ragged = entry.lanes * instruction.width < 32 * sector_count
-    # L1 keeps a local store to itself, but only if it covers whole sectors.
-    writes_back = False
-    writes_through = not is_load and (system.is_ragged or not is_local)
     # A store may join its warp's last one, if that is to the same sectors and still waits.
     may_merge = instruction.kind == kinds.STORE and system.is_ragged
     may_merge &= (
         entry.lines <= _MERGE_LINES and system.store_lines[entry.warp] == lines[entry.first]
     )
     system.merged = system.store_merging * (may_merge and system.store_ends[entry.warp] > start)
-    for place in range(entry.first, entry.first + entry.lines):
+    for piece in range(entry.lines * words):
+        place = entry.first + piece // words
         line, sectors = lines[place] >> request_log.LINE_SHIFT, lines[place] & request_log.SECTORS
         if is_local:  # each of the SM's warps has its own, which are no array's and no block's
-            line, owner = _hash(line * 31 + entry.warp * 8191), 0
+            line, owner = _hash((line + piece % words) * 31 + entry.warp * 8191), 0
         elif not tables[3][line >> ARRAY_SHIFT].is_common:
             line ^= salt << 24
-        if writes_through:
+        if not is_load:  # a local store goes on to L2 too
             passes = lines[place] >> request_log.PASSES_SHIFT & 255
             passes = 1 if instruction.combines and passes else passes
             done = later(done, _update(tables, usage, line, owner, sectors, passes, start))
@@ -295,21 +300,18 @@ def _through_l1(
             held = _in_l1(tables[1], line, start)
             missing = sectors & ~held.sectors
             held.sectors |= sectors
-            if missing and is_load:
+            if missing:
                 held.arrives = later(
                     held.arrives, _read(tables, usage, line, owner, missing, start)
                 )
                 cycles += system.l1_fill
-            elif missing:  # it pushes another line out, which must be written back
-                _update(tables, usage, line, owner, sectors, 0, start)
-                writes_back = True
             done = later(done, held.arrives)
-            if instruction.is_last_use:  # so the next spill to this place misses
+            if instruction.is_last_use:  # the reload of a spill frees its line
                 held.line, held.used = -1, 0
     if is_load:  # a hit waits behind an earlier miss, and only then takes its cycles
         done = later(done, system.load_ends[entry.warp % _LOAD_QUEUES] + cycles)
         system.load_ends[entry.warp % _LOAD_QUEUES] = done
-    if writes_through or writes_back:  # the unit is held until the data has left it
+    else:  # the unit is held until the data has left it
         behind = later(later(system.free[L2], system.free[DRAM]), system.free[ATOMICS]) - _BACKLOG
         system.l1_free = later(system.free[WRITE_PORT], behind)
         system.store_lines[entry.warp] = lines[entry.first]

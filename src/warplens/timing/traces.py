@@ -30,7 +30,7 @@ class Tracer(LoggedRun):
         if not logs_requests:  # then the log has room for far longer paths
             self.requests = np.where(self.roles, self.requests, -1).astype(np.int32)
         self.code = code
-        spill_lines = 2 * state.LANES + 4 * len(code.code)
+        spill_lines = 2 * state.LANES + len(code.code)
         super().__init__(program, launch, self.anchors >= 0, self.requests >= 0, spill_lines)
 
 
