@@ -241,3 +241,14 @@ def test_the_blocks_that_show_where_atomics_go_lie_all_over_the_grid():
     for rows in range(40, 200, 20):
         bound = kernel_launch(kernel, (64, rows), 32, (np.zeros(128, "f4"),))
         assert 1.2 < estimates.estimate(*bound, TIMINGS).atomic_spread < 2.5
+
+
+def test_a_loop_of_64_bit_integers_alone_is_followed():
+    body = """%s a = 1836311903 + (int)x[t], c = n, rest;
+        while (c) rest = a %% c, a = c, c = rest;
+        v = a;"""
+    # Neighbouring Fibonacci numbers take Euclid 44 iterations.
+    narrow, wide = (
+        estimated(body % kind, 1, 32, 1134903170).cycles for kind in ("unsigned", "long long")
+    )
+    assert narrow < wide < 2 * narrow

@@ -53,12 +53,13 @@ _ANCHORS = [
         r"(mul|mad)\.(lo|hi|wide)\..32": "IMAD IMAD.HI IMAD.WIDE",
         r"(add|sub)\..(32|64)": "IADD3 VIADD",
         r"(and|or|xor)\.b(16|32)|(shl|shr|shf)\..*32": "LOP3 SHF",
-        r"(min|max|selp)\..*32|setp\..*(32|16)": "FMNMX IMNMX VIMNMX SEL FSEL ISETP FSETP",
+        r"(min|max|selp)\..*32|setp\..*(64|32|16)": "FMNMX IMNMX VIMNMX SEL FSEL ISETP FSETP",
         r"cvt|popc": "F2I I2F I2FP POPC",
     },
 ]
 _JUMPS = ("BRA", "BRX", "CALL", "RET", "EXIT")
 _NO_REGISTER = 255  # as the result of an HGMMA that only ends an empty group
+_HIGH_HALF = 72  # the bit that makes an ISETP go on from the one before, as .EX
 _CALL_COST = 50  # a call that can be avoided is nearly always a slow path
 _DEEPEST_CALL, _RETURN = 3, -1
 _WARP_WIDE = ("VOTE", "REDUX", "POPC", "FLO", "SHFL")
@@ -221,6 +222,8 @@ def _choose_anchors(
             counts = Counter(block for block, _ in copies).values()
             most = 2 if all(one.field(75, 1) for _, one in copies) else 4
             copies = copies[:: math.gcd(most, *counts)]
+        elif origin.opcode == "setp" and origin.name.endswith("64"):  # often one for each half
+            copies = [(block, one) for block, one in copies if one.field(_HIGH_HALF, 1)] or copies
         if copies and _always_runs(origin):
             found[block_of[line]].append((rank, tuple(block for block, _ in copies), line, copies))
     anchors = {}
