@@ -12,6 +12,7 @@ from warplens.cli import main
 from warplens.compiler.symbols import variable_name
 from warplens.measuring import recordings
 from warplens.measuring.measure import untimed
+from warplens.measuring.outcome import ragged_sizes
 from warplens.measuring.recordings import Question
 from warplens.problems.plan import make_plan
 from warplens.source import Source
@@ -192,6 +193,12 @@ FUNCTIONS = {
         "const dim3 BLOCK(128);\nconstexpr int up(int n) { return n / 128 + 1; }\n"
         "#define GO(k, ...) \\\n k<<<up(N), BLOCK>>>(__VA_ARGS__)\n",
     ),
+    "occupancy": (
+        """int grid, threads;
+        cudaOccupancyMaxPotentialBlockSize(&grid, &threads, twice);
+        twice<<<(N + threads - 1) / threads, threads>>>(x, y, N);""",
+        "",
+    ),
 }
 
 
@@ -298,7 +305,9 @@ def summing(shape=lambda rng, *sides: sides):
 
 
 @pytest.mark.parametrize("body", READINGS)
-def test_a_function_may_read_its_shape(body):
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_function_may_read_its_shape(body, backend, monkeypatch):
+    monkeypatch.setenv("WARPLENS_BACKEND", backend)
     kernel = Kernel(SUM_ROWS.replace("BODY", body))
     for rows in (7, 9):
         run = warplens.run(kernel, summing(), M=rows)
@@ -367,6 +376,11 @@ def test_a_grid_that_lies_the_wrong_way_fails_at_the_ragged_size():
         Kernel("#define UNUSED 1\n" + source + function), Transpose(64), UNUSED=[1]
     )
     assert [one.failure for one in tuned.dropped] == ["wrong at a ragged size"]
+
+
+def test_ragged_sizes_differ_although_two_sizes_are_equal():
+    plan = make_plan(warplens.worked("09_thin"), warplens.StagedGemm(M=32, K=100, N=100), {})
+    assert len(set(ragged_sizes(plan)[0].values())) == 3
 
 
 def test_host_code_that_cannot_be_a_launch_function_says_what_it_lacks():

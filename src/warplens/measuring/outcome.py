@@ -204,7 +204,7 @@ def ragged_sizes(plan: Plan) -> list[dict[str, int]]:
     different, order = dict(same), sorted(sizes, key=sizes.__getitem__)
     for rank, name in enumerate(order[1:], 1):
         apart = sizes[order[0]] * (1 + rank / (len(order) - 1))
-        different[name] = _ragged(max(sizes[name], int(apart)))
+        different[name] = _ragged(max(sizes[name], int(apart), different[order[rank - 1]]))
     if different == same:
         return [same] if same else []
     return [different, same]
