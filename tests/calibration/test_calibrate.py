@@ -198,4 +198,6 @@ def test_on_this_card(tmp_path):
     assert 15 <= timings.sm.shared_latency <= 40 and timings.l2_latency_ns < timings.dram_latency_ns
     if (name := cards.table_name(card.name)) in ("H100", "H200"):
         for key, (value, _) in profile.derive(stored(name), as_reported(name), 80 * GB).items():
-            assert card.figures[key].value == pytest.approx(value, rel=0.35), key
+            # This one is a difference of two launches, so half a microsecond of noise shows.
+            noise = 0.25 if key == "fetch_ns" else 0
+            assert card.figures[key].value == pytest.approx(value, rel=0.35, abs=noise), key
