@@ -281,4 +281,4 @@ def test_chapter_8_counts_no_faulty_kernel(capsys):
     assert "multiply-adds" in capsys.readouterr().out
     assert names["climb"]("vector loads", kernel.with_defines(PATCH_M=4)) is None
     shown = capsys.readouterr().out
-    assert "Out of bounds" in shown and "multiply-adds" not in shown
+    assert "out_of_bounds" in shown and "multiply-adds" not in shown
